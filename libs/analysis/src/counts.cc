@@ -1,0 +1,87 @@
+#include "qmill/analysis/counts.h"
+
+#include <set>
+
+#include "qmill/ir/facets.h"
+
+namespace qmill {
+namespace {
+
+int64_t MacsOf(const Node& node) {
+  const auto* macs = node.op().Find<CountMacs>();
+  return macs == nullptr ? 0 : macs->count(node);
+}
+
+RegionCounts CountRegion(const Node& region) {
+  RegionCounts counts{&region};
+  WalkNodes(region.graph(), [&](const Node& node) {
+    if (!node.op().Has(kStructural)) ++counts.nodes;
+    counts.macs += MacsOf(node);
+  });
+  const auto cross = [&](const Node& value, int64_t& bytes) {
+    for (const TensorType& type : value.type().elements()) {
+      bytes += type.bytes();
+      if (IsWide(type.scalar) && !type.quantization.empty()) {
+        ++counts.wide_tensors;
+      }
+    }
+  };
+  for (const Node* operand : region.operands()) {
+    cross(*operand, counts.input_bytes);
+  }
+  cross(region, counts.output_bytes);
+  return counts;
+}
+
+void CountByBackend(const Graph& graph, const std::string& backend,
+                    GraphCounts& counts) {
+  for (const Node* node : graph.nodes()) {
+    if (!node->op().Has(kStructural)) ++counts.nodes_by_backend[backend];
+    for (const auto& nested : node->spec().graphs) {
+      CountByBackend(*nested, node->Is("region") ? node->backend() : backend,
+                     counts);
+    }
+  }
+}
+
+}  // namespace
+
+std::map<std::string, int64_t> CountOps(const Graph& graph) {
+  std::map<std::string, int64_t> counts;
+  WalkNodes(graph, [&](const Node& node) { ++counts[node.op().name()]; });
+  return counts;
+}
+
+GraphCounts CountGraph(const Graph& graph) {
+  GraphCounts counts;
+  CountByBackend(graph, "cpu", counts);
+  std::set<const std::byte*> seen;
+  WalkNodes(graph, [&](const Node& node) {
+    if (node.Is("region")) return counts.regions.push_back(CountRegion(node));
+    counts.macs += MacsOf(node);
+    for (const auto& [name, value] : node.spec().attributes) {
+      const auto* tensor = std::get_if<Tensor>(&value);
+      if (tensor != nullptr && seen.insert(tensor->data()).second) {
+        counts.weight_bytes +=
+            (tensor->size() * BitsOf(tensor->scalar()) + 7) / 8;
+      }
+    }
+    if (node.Annotation<std::string>(annotation::kWhyFloat) != nullptr) {
+      counts.left_in_float.push_back(&node);
+    }
+    if (node.Annotation<std::string>(annotation::kWhyFallback) != nullptr) {
+      counts.fallbacks.push_back(&node);
+    }
+  });
+  return counts;
+}
+
+bool IsQuantized(const Graph& graph) {
+  bool quantized = false;
+  WalkNodes(graph, [&](const Node& node) {
+    quantized |= node.status() == NodeStatus::kQuantized;
+  });
+  return quantized;
+}
+
+}  // namespace qmill

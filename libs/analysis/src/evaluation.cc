@@ -1,0 +1,196 @@
+#include "qmill/analysis/evaluation.h"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <set>
+
+namespace qmill {
+namespace {
+
+// An output's real values, without those of the repeats that fill a batch.
+std::vector<float> RealSamples(const Tensor& output, const Batch& batch) {
+  std::vector<float> values = output.Real();
+  if (values.size() % batch.capacity == 0) {
+    values.resize(values.size() / batch.capacity * batch.samples);
+  }
+  return values;
+}
+
+int64_t Peak(absl::Span<const float> values, int64_t sample, int64_t samples) {
+  const size_t size = values.size() / samples;
+  const absl::Span<const float> scores = values.subspan(sample * size, size);
+  return std::ranges::max_element(scores) - scores.begin();
+}
+
+// The same real values in the input types of `graph`.
+absl::StatusOr<std::vector<Tensor>> Converted(const Batch& batch,
+                                              const Graph& graph) {
+  QMILL_REQUIRE(graph.inputs().size() == batch.inputs.size(),
+                "the two models have different numbers of inputs");
+  std::vector<Tensor> inputs = batch.inputs;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const TensorType& type = graph.inputs()[i]->tensor();
+    QMILL_REQUIRE(type.elements() == inputs[i].size(), "the two models take ",
+                  ToString(inputs[i].shape()), " and ", ToString(type.shape));
+    if (type != inputs[i].type()) {
+      const Tensor& real =
+          batch.unrounded.empty() ? inputs[i] : batch.unrounded[i];
+      inputs[i] = Tensor::FromReal(type, real.Real());
+    }
+  }
+  return inputs;
+}
+
+absl::Status CheckComparable(const Graph& a, const Graph& b) {
+  QMILL_REQUIRE(
+      std::ranges::equal(a.output_types(), b.output_types(), {},
+                         &TensorType::elements, &TensorType::elements),
+      "the two models give ", ToString(a.result().type()), " and ",
+      ToString(b.result().type()));
+  return absl::OkStatus();
+}
+
+// The tensors that one node gave, joined along axis 0.
+class Joiner {
+ public:
+  void Append(const Tensor& tensor, const Batch& batch) {
+    int64_t rows = tensor.shape().empty() ? 1 : tensor.shape()[0];
+    absl::string_view bytes = tensor.bytes();
+    if (rows == batch.capacity) {
+      bytes = bytes.substr(0, bytes.size() / rows * batch.samples);
+      rows = batch.samples;
+    }
+    type_ = {tensor.scalar(), tensor.shape()};
+    if (type_.shape.empty()) type_.shape = {0};
+    type_.shape[0] = rows_ += rows;
+    absl::StrAppend(&bytes_, bytes);
+  }
+  absl::StatusOr<Tensor> Finish() const {
+    return Tensor::FromBytes(type_, bytes_);
+  }
+
+ private:
+  TensorType type_{.shape = {0}};
+  int64_t rows_ = 0;
+  std::string bytes_;
+};
+
+}  // namespace
+
+void ErrorSum::Add(absl::Span<const float> reference,
+                   absl::Span<const float> actual) {
+  for (size_t i = 0; i < std::min(reference.size(), actual.size()); ++i) {
+    if (std::isinf(reference[i]) && reference[i] == actual[i]) continue;
+    const double error = static_cast<double>(actual[i]) - reference[i];
+    signal_ += static_cast<double>(reference[i]) * reference[i];
+    noise_ += error * error;
+  }
+}
+
+double ErrorSum::SqnrDb() const {
+  constexpr double kLimit = 300;
+  if (noise_ == 0) return kLimit;
+  const double db = 10 * std::log10(signal_ / noise_);
+  return std::isnan(db) ? -kLimit : std::clamp(db, -kLimit, kLimit);
+}
+
+absl::StatusOr<Evaluation> EvaluateModel(const Runnable& model,
+                                         DataSource& data,
+                                         const EvaluationOptions& options) {
+  const Runnable* against = options.against;
+  if (against != nullptr) {
+    QMILL_RETURN_IF_ERROR(CheckComparable(model.graph, against->graph));
+  }
+  Evaluation result;
+  std::vector<ErrorSum> errors(model.graph.output_types().size());
+  int64_t labelled = 0;
+  double correct = 0;
+  double agreed = 0;
+  for (int64_t i = 0; i < std::min(data.size(), options.max_batches); ++i) {
+    QMILL_ASSIGN_OR_RETURN(const Batch batch, data.Read(i));
+    QMILL_RETURN_IF_ERROR(model.executor.Run(batch.inputs));
+    result.samples += batch.samples;
+    const std::vector<float> scores =
+        RealSamples(model.executor.outputs()[0], batch);
+    for (int64_t s = 0; s < std::ssize(batch.labels); ++s) {
+      if (batch.labels[s] < 0) continue;
+      ++labelled;
+      if (Peak(scores, s, batch.samples) == batch.labels[s]) ++correct;
+    }
+    if (against == nullptr) continue;
+
+    QMILL_ASSIGN_OR_RETURN(const auto inputs, Converted(batch, against->graph));
+    QMILL_RETURN_IF_ERROR(against->executor.Run(inputs));
+    for (size_t o = 0; o < errors.size(); ++o) {
+      const std::vector<float> reference =
+          RealSamples(against->executor.outputs()[o], batch);
+      errors[o].Add(reference, RealSamples(model.executor.outputs()[o], batch));
+      for (int64_t s = 0; o == 0 && s < batch.samples; ++s) {
+        if (Peak(scores, s, batch.samples) ==
+            Peak(reference, s, batch.samples)) {
+          ++agreed;
+        }
+      }
+    }
+  }
+  if (labelled > 0) result.top1 = correct / labelled;
+  if (against != nullptr && result.samples > 0) {
+    for (const ErrorSum& sum : errors) {
+      result.output_sqnr_db.push_back(sum.SqnrDb());
+    }
+    result.sqnr_db = std::ranges::min(result.output_sqnr_db);
+    result.agreement = agreed / result.samples;
+  }
+  return result;
+}
+
+bool MatchesGlob(const Node& node, const std::string& glob) {
+  const auto matches = [&](const std::string& name) {
+    return name == glob || fnmatch(glob.c_str(), name.c_str(), 0) == 0;
+  };
+  return matches(node.name()) || std::ranges::any_of(node.sources(), matches);
+}
+
+absl::StatusOr<NamedTensors> CollectOutputs(const Runnable& model,
+                                            DataSource& data,
+                                            const std::string& glob) {
+  std::vector<Joiner> outputs(model.graph.output_types().size());
+  std::map<std::string, Joiner> dumps;
+  for (int64_t i = 0; i < data.size(); ++i) {
+    QMILL_ASSIGN_OR_RETURN(const Batch batch, data.Read(i));
+    // A value is seen again as it leaves its region.
+    std::set<std::string> seen;
+    const Observer dump = [&](const Node& node, const Tensor& value) {
+      if (MatchesGlob(node, glob) && seen.insert(node.name()).second) {
+        dumps[node.name()].Append(value, batch);
+      }
+    };
+    QMILL_RETURN_IF_ERROR(
+        model.executor.Run(batch.inputs, glob.empty() ? Observer() : dump));
+    QMILL_REQUIRE(glob.empty() || !dumps.empty(), "no node matches '", glob,
+                  "'");
+    for (size_t o = 0; o < outputs.size(); ++o) {
+      outputs[o].Append(model.executor.outputs()[o], batch);
+    }
+  }
+  NamedTensors all;
+  std::set<std::string> taken;
+  const auto add = [&](std::string name, const Joiner& joiner) -> absl::Status {
+    while (!taken.insert(name).second) name += "_";
+    QMILL_ASSIGN_OR_RETURN(Tensor joined, joiner.Finish());
+    all.emplace_back(std::move(name), std::move(joined));
+    return absl::OkStatus();
+  };
+  for (size_t o = 0; o < outputs.size(); ++o) {
+    QMILL_RETURN_IF_ERROR(add(absl::StrCat("out", o), outputs[o]));
+  }
+  for (const auto& [name, joiner] : dumps) {
+    QMILL_RETURN_IF_ERROR(add(name, joiner));
+  }
+  return all;
+}
+
+}  // namespace qmill

@@ -1,0 +1,45 @@
+#include "qmill/analysis/liveness.h"
+
+#include <algorithm>
+
+namespace qmill {
+
+bool SharesOperandBuffers(const Node& node) {
+  return node.Is("tuple") || node.Is("tuple_get_item") || node.op().Has(kView);
+}
+
+Liveness AnalyzeLiveness(const Graph& graph) {
+  Liveness live;
+  const auto use = [&](int64_t buffer, int64_t time) {
+    live.buffers[buffer].last = std::max(live.buffers[buffer].last, time);
+  };
+  for (const Node* node : graph.nodes()) {
+    Ints read;
+    for (const Node* operand : node->operands()) {
+      for (const int64_t buffer : live.buffers_of[operand->index()]) {
+        use(buffer, node->index());
+        read.push_back(buffer);
+      }
+    }
+    Ints& own = live.buffers_of.emplace_back();
+    const std::vector<TensorType>& elements = node->type().elements();
+    if (SharesOperandBuffers(*node)) {
+      const auto first =
+          read.begin() + (node->Is("tuple_get_item") ? node->Int("index") : 0);
+      own.assign(first, first + std::ssize(elements));
+      continue;
+    }
+    for (const TensorType& type : elements) {
+      own.push_back(std::ssize(live.buffers));
+      live.buffers.push_back({type.bytes(),
+                              node->Is("placeholder") ? 0 : node->index(),
+                              node->index(), node->constant()});
+    }
+  }
+  for (const int64_t buffer : live.buffers_of[graph.result().index()]) {
+    use(buffer, std::ssize(graph.nodes()));
+  }
+  return live;
+}
+
+}  // namespace qmill

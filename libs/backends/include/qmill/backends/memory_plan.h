@@ -1,0 +1,29 @@
+#ifndef QMILL_BACKENDS_MEMORY_PLAN_H_
+#define QMILL_BACKENDS_MEMORY_PLAN_H_
+
+#include <cstdint>
+#include <vector>
+
+#include "qmill/ir/graph.h"
+
+namespace qmill {
+
+// Where a tensor lies: in a constant, or else in the arena.
+struct TensorPlace {
+  const Tensor* constant = nullptr;
+  int64_t offset = 0;
+};
+
+struct MemoryPlan {
+  int64_t arena_bytes = 0;
+  // By node index, a place for each element of its result.
+  std::vector<std::vector<TensorPlace>> places;
+};
+
+// Lays the graph's tensors out in one arena, reusing the memory of dead ones. A
+// result never overlaps an operand, unless it is a view of it.
+MemoryPlan PlanMemory(const Graph& graph, int64_t alignment = 64);
+
+}  // namespace qmill
+
+#endif  // QMILL_BACKENDS_MEMORY_PLAN_H_

@@ -1,0 +1,44 @@
+#ifndef QMILL_BACKENDS_SESSION_H_
+#define QMILL_BACKENDS_SESSION_H_
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "qmill/ir/executor.h"
+
+namespace qmill {
+
+// The instruction sets that this build and this CPU share, best first. The
+// last is "scalar", which runs each operator's Evaluate facet.
+std::vector<std::string> AvailableIsas();
+
+// A graph with its kernels chosen, weights packed and memory planned. It never
+// changes, so any number of sessions and threads may share it.
+class HostProgram {
+ public:
+  virtual ~HostProgram() = default;
+
+  virtual const std::string& isa() const = 0;
+  // The memory for the tensors of one session.
+  virtual int64_t arena_bytes() const = 0;
+  // A session, which owns an arena and its threads. Its runs allocate nothing,
+  // unless an operator without a kernel does. 0 threads means one for each
+  // core.
+  virtual absl::StatusOr<std::unique_ptr<Executor>> NewSession(
+      int threads) const = 0;
+};
+
+// Regions run inline, without their backends. An empty `isa` means the one in
+// the environment variable QMILL_ISA, or else the best.
+absl::StatusOr<std::shared_ptr<const HostProgram>> CompileForHost(
+    const Graph& graph, std::string isa = "");
+
+// CompileForHost and NewSession in one step.
+absl::StatusOr<std::unique_ptr<Executor>> MakeSession(const Graph& graph,
+                                                      int threads = 1);
+
+}  // namespace qmill
+
+#endif  // QMILL_BACKENDS_SESSION_H_

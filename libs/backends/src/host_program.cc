@@ -1,0 +1,86 @@
+#include "host_program.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
+#include "kernels/simd.h"
+#include "qmill/ir/rewriter.h"
+
+namespace qmill {
+namespace {
+
+// Spells out how 16-bit floats are computed, so that float32 kernels do it.
+NodeOr WidenHalfFloats(const Node& node, Rewriter& rewriter) {
+  if (!WidensHalfFloats(node) || node.type().is_tuple()) return nullptr;
+  NodeSpec spec = Rewriter::Like(node);
+  for (const Node*& operand : spec.operands) {
+    if (!IsHalfFloat(operand->scalar())) continue;
+    QMILL_ASSIGN_OR_RETURN(
+        operand,
+        Folded(rewriter.Cast(operand, ScalarType::kFloat32), rewriter));
+  }
+  // An operator with half floats among its attributes may not take this.
+  const NodeOr wide = rewriter.Add(std::move(spec));
+  if (!wide.ok()) return nullptr;
+  return IsHalfFloat(node.scalar()) ? rewriter.Cast(wide, node.scalar()) : wide;
+}
+
+std::unique_ptr<HostKernel> ChooseKernel(const Node& node,
+                                         const std::string& isa) {
+  const auto is_empty = [](const Node* n) {
+    return n->tensor().elements() == 0;
+  };
+  if (is_empty(&node) || std::ranges::any_of(node.operands(), is_empty)) {
+    return nullptr;
+  }
+  for (const Kernel* facet : node.op().FindAll<Kernel>()) {
+    if (auto kernel = facet->make(node, isa)) return kernel;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+PlannedProgram::PlannedProgram(Graph graph, std::string isa)
+    : graph_(std::move(graph)),
+      isa_(std::move(isa)),
+      memory_(PlanMemory(graph_)) {
+  for (const Node* node : graph_.nodes()) {
+    kernels_.push_back(ChooseKernel(*node, isa_));
+  }
+}
+
+std::vector<std::string> AvailableIsas() {
+  std::vector<std::string> names;
+  for (const Simd* simd : SupportedSimd()) names.emplace_back(simd->isa);
+  names.emplace_back("scalar");
+  return names;
+}
+
+absl::StatusOr<std::shared_ptr<const HostProgram>> CompileForHost(
+    const Graph& graph, std::string isa) {
+  const std::vector<std::string> available = AvailableIsas();
+  if (const char* forced = std::getenv("QMILL_ISA");
+      isa.empty() && forced != nullptr) {
+    isa = absl::AsciiStrToLower(forced);
+  }
+  if (isa.empty()) isa = available.front();
+  QMILL_REQUIRE(std::ranges::count(available, isa) > 0, "instruction set '",
+                isa, "' is not available; set QMILL_ISA to one of ",
+                absl::StrJoin(available, ", "));
+  return Guarded([&]() -> absl::StatusOr<std::shared_ptr<const HostProgram>> {
+    QMILL_ASSIGN_OR_RETURN(Graph flat, InlineRegions(graph));
+    QMILL_RETURN_IF_ERROR(Rewriter::Apply(flat, WidenHalfFloats).status());
+    return std::make_shared<const PlannedProgram>(std::move(flat), isa);
+  });
+}
+
+absl::StatusOr<std::unique_ptr<Executor>> MakeSession(const Graph& graph,
+                                                      int threads) {
+  QMILL_ASSIGN_OR_RETURN(const auto program, CompileForHost(graph));
+  return program->NewSession(threads);
+}
+
+}  // namespace qmill

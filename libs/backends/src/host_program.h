@@ -1,0 +1,42 @@
+#ifndef QMILL_BACKENDS_HOST_PROGRAM_H_
+#define QMILL_BACKENDS_HOST_PROGRAM_H_
+
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "qmill/backends/kernel.h"
+#include "qmill/backends/memory_plan.h"
+#include "qmill/backends/session.h"
+
+namespace qmill {
+
+class PlannedProgram : public HostProgram,
+                       public std::enable_shared_from_this<PlannedProgram> {
+ public:
+  // `graph` is flat.
+  PlannedProgram(Graph graph, std::string isa);
+
+  const std::string& isa() const override { return isa_; }
+  int64_t arena_bytes() const override { return memory_.arena_bytes; }
+  absl::StatusOr<std::unique_ptr<Executor>> NewSession(
+      int threads) const override;
+
+  const Graph& graph() const { return graph_; }
+  const MemoryPlan& memory() const { return memory_; }
+  // Null if the node has no kernel.
+  const HostKernel* kernel(const Node& node) const {
+    return kernels_[node.index()].get();
+  }
+
+ private:
+  Graph graph_;
+  std::string isa_;
+  MemoryPlan memory_;
+  std::vector<std::unique_ptr<HostKernel>> kernels_;
+};
+
+}  // namespace qmill
+
+#endif  // QMILL_BACKENDS_HOST_PROGRAM_H_

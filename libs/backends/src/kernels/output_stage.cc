@@ -1,0 +1,96 @@
+#include "kernels/output_stage.h"
+
+#include <algorithm>
+
+#include "kernels/kernels.h"
+#include "qmill/ir/operators.h"
+
+namespace qmill {
+
+std::optional<Element> ElementOf(ScalarType type) {
+  switch (type) {
+    case ScalarType::kInt4:
+    case ScalarType::kInt8:
+      return Element::kInt8;
+    case ScalarType::kUint8:
+      return Element::kUint8;
+    case ScalarType::kInt16:
+      return Element::kInt16;
+    case ScalarType::kInt32:
+      return Element::kInt32;
+    case ScalarType::kFloat32:
+      return Element::kFloat;
+    default:
+      return std::nullopt;
+  }
+}
+
+std::optional<LaneRatios> MakeLaneRatios(const Requantization& stage,
+                                         const Ints& channels,
+                                         IntegerRange sums) {
+  LaneRatios ratios;
+  ratios.ties_to_even = stage.method == RequantizeMethod::kFractionalZero ||
+                        stage.method == RequantizeMethod::kArithFolded;
+  for (const int64_t channel : channels) {
+    int64_t multiplier =
+        stage.multipliers[stage.shifts.size() > 1 ? channel : 0];
+    int64_t shift = stage.shifts[stage.shifts.size() > 1 ? channel : 0];
+    const bool rounds_twice =
+        stage.method == RequantizeMethod::kDoubleRound && shift > 31;
+    // Taking the high half shifts by 32. What the shift lacks of that goes into
+    // the multiplier while it has room, and then into x.
+    for (; shift < 32 && multiplier < 1 << 30; ++shift) multiplier *= 2;
+    // Rounding twice needs the result of a shift by 31.
+    const int64_t left = rounds_twice ? 1 : std::max<int64_t>(32 - shift, 0);
+    if (sums.min < INT32_MIN >> left || sums.max > INT32_MAX >> left) {
+      return std::nullopt;
+    }
+    const int64_t rounding =
+        (int64_t{1} << (shift - 1)) + (rounds_twice ? 1 << 30 : 0);
+    (ratios.left.size() % 2 == 0 ? ratios.even_rounding : ratios.odd_rounding)
+        .push_back(rounding << left);
+    ratios.left.push_back(left);
+    ratios.multiplier.push_back(multiplier);
+    ratios.below_zero.push_back(rounds_twice ? -1 : 0);
+    ratios.right.push_back(shift + left - 32);
+  }
+  return ratios;
+}
+
+std::optional<Epilogue> MakeEpilogue(const Node& node, const Ints& channels,
+                                     IntegerRange sums) {
+  const std::optional<Element> element = ElementOf(node.scalar());
+  if (!element) return std::nullopt;
+  Epilogue epilogue{*element};
+  epilogue.float_min = ClipOf(node).min;
+  epilogue.float_max = ClipOf(node).max;
+  const std::optional<Requantization> stage = Requantization::Of(node);
+  if (!stage) return epilogue;
+
+  // A `rescale` has taken its zero point off as it loaded.
+  if (stage->source_zero_point != 0 && !node.Is("rescale")) return std::nullopt;
+  std::optional<LaneRatios> ratios = MakeLaneRatios(*stage, channels, sums);
+  if (!ratios) return std::nullopt;
+  epilogue.ratios = *std::move(ratios);
+  epilogue.zero_point = stage->output_zero_point;
+  epilogue.min = stage->clamp.min;
+  epilogue.max = stage->clamp.max;
+  return epilogue;
+}
+
+Ints OneChannel() { return Ints(kMaxLanes); }
+
+Ints AllChannels(int64_t count) {
+  Ints channels(RoundUp(count, kMaxLanes));
+  for (int64_t c = 0; c < count; ++c) channels[c] = c;
+  return channels;
+}
+
+IntegerRange CenteredRange(ScalarType type, int64_t zero_point) {
+  // An int4 lies in a byte, which a damaged file may have filled.
+  const IntegerRange range =
+      IntegerRangeOf(type == ScalarType::kInt4 ? ScalarType::kInt8 : type);
+  return {range.min - zero_point, range.max - zero_point};
+}
+
+}  // namespace qmill

@@ -1,0 +1,58 @@
+#ifndef QMILL_DRIVER_PIPELINE_H_
+#define QMILL_DRIVER_PIPELINE_H_
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "qmill/driver/plugin_loader.h"
+#include "qmill/ir/pass.h"
+
+namespace qmill {
+
+inline constexpr char kDefaultPipeline[] = "int8";
+
+// Passes with checked options. It refers to the registry that it was made with.
+class Pipeline {
+ public:
+  // Each of `settings` is "PASS.OPTION=VALUE", with a YAML value, and replaces
+  // what the pipeline says.
+  using Settings = std::vector<std::string>;
+
+  // Reads a built-in pipeline by name, or a YAML file, and loads its plugins.
+  // Errors give the file and the line.
+  static absl::StatusOr<Pipeline> Load(const std::string& name_or_path,
+                                       PluginLoader& plugins,
+                                       const Settings& settings = {});
+  static absl::StatusOr<Pipeline> FromPasses(
+      const std::vector<std::string>& passes, const Registry& registry,
+      const Settings& settings = {});
+
+  struct BuiltIn {
+    std::string name;
+    std::string summary;
+  };
+  static absl::StatusOr<std::vector<BuiltIn>> ListBuiltIn();
+
+  // An error leaves the graph as it was. `after_pass` sees each change.
+  absl::Status Run(
+      Graph& graph, PassContext& context,
+      const std::function<void(const Graph&)>& after_pass = nullptr) const;
+
+ private:
+  struct Step {
+    const PassDef* pass;
+    Options options;
+  };
+
+  static absl::StatusOr<Pipeline> Make(std::vector<OptionText> passes,
+                                       const Registry& registry,
+                                       const Settings& settings,
+                                       const std::filesystem::path& folder);
+
+  std::vector<Step> steps_;
+};
+
+}  // namespace qmill
+
+#endif  // QMILL_DRIVER_PIPELINE_H_

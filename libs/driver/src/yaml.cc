@@ -1,0 +1,79 @@
+#include "yaml.h"
+
+#include <yaml-cpp/yaml.h>
+
+#include "qmill/ir/file.h"
+
+namespace qmill {
+namespace {
+
+// Aliases can make a small file stand for a huge or endless tree.
+constexpr int kMaxDepth = 32;
+constexpr int kMaxValues = 200'000;
+
+class Converter {
+ public:
+  Converter(std::string origin, bool has_lines)
+      : origin_(std::move(origin)), has_lines_(has_lines) {}
+
+  absl::StatusOr<OptionText> Parse(const std::string& text) {
+    try {
+      return Convert(YAML::Load(text), 0);
+    } catch (const YAML::Exception& error) {
+      return Invalid(Location(error.mark), ": ", error.msg);
+    }
+  }
+
+ private:
+  std::string Location(const YAML::Mark& mark) const {
+    return has_lines_ && !mark.is_null()
+               ? absl::StrCat(origin_, ":", mark.line + 1)
+               : origin_;
+  }
+
+  absl::StatusOr<OptionText> Convert(const YAML::Node& node, int depth) {
+    OptionText text{.location = Location(node.Mark())};
+    QMILL_REQUIRE(depth <= kMaxDepth && ++values_ <= kMaxValues, text.location,
+                  ": over the limit of ", kMaxDepth, " levels or ", kMaxValues,
+                  " values");
+    if (node.IsScalar()) {
+      text.form = OptionText::Form::kScalar;
+      text.scalar = node.Scalar();
+    } else if (node.IsSequence()) {
+      text.form = OptionText::Form::kList;
+      for (const YAML::Node& item : node) {
+        QMILL_ASSIGN_OR_RETURN(text.items.emplace_back(),
+                               Convert(item, depth + 1));
+      }
+    } else if (node.IsMap()) {
+      for (const auto& entry : node) {
+        QMILL_ASSIGN_OR_RETURN(OptionText item,
+                               Convert(entry.second, depth + 1));
+        item.key = entry.first.Scalar();
+        item.location = Location(entry.first.Mark());
+        text.items.push_back(std::move(item));
+      }
+    }
+    return text;
+  }
+
+  std::string origin_;
+  bool has_lines_;
+  int values_ = 0;
+};
+
+}  // namespace
+
+absl::StatusOr<OptionText> ReadYaml(const std::filesystem::path& path) {
+  QMILL_ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
+  QMILL_REQUIRE(text.size() <= 1 << 20, path.string(),
+                ": the file is over the limit of 1 MiB");
+  return Converter(path.string(), /*has_lines=*/true).Parse(text);
+}
+
+absl::StatusOr<OptionText> ParseYamlValue(const std::string& text,
+                                          const std::string& location) {
+  return Converter(location, /*has_lines=*/false).Parse(text);
+}
+
+}  // namespace qmill

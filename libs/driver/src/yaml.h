@@ -1,0 +1,20 @@
+#ifndef QMILL_DRIVER_YAML_H_
+#define QMILL_DRIVER_YAML_H_
+
+#include <filesystem>
+#include <string>
+
+#include "qmill/ir/options.h"
+
+namespace qmill {
+
+// Locations are "FILE:LINE". An empty value is an empty map.
+absl::StatusOr<OptionText> ReadYaml(const std::filesystem::path& path);
+
+// Everything in the result has the one location.
+absl::StatusOr<OptionText> ParseYamlValue(const std::string& text,
+                                          const std::string& location);
+
+}  // namespace qmill
+
+#endif  // QMILL_DRIVER_YAML_H_

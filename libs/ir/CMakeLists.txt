@@ -1,0 +1,12 @@
+qmill_add_library(ir VERSION 0.1.0
+  SOURCES
+    arithmetic.cc builder.cc executor.cc file.cc format.cc graph.cc image.cc node.cc
+    op_def.cc operators.cc options.cc pass.cc register.cc registry.cc
+    requantization.cc restructure.cc rewriter.cc status.cc tensor.cc
+    text_parser.cc text_printer.cc type.cc verifier.cc
+    ops/batch_norm.cc ops/binary.cc ops/common.cc ops/conversion.cc
+    ops/convolution.cc ops/fixed_point_softmax.cc ops/matrix.cc ops/movement.cc
+    ops/pooling.cc ops/reduction.cc ops/resize.cc ops/softmax.cc
+    ops/strided_copy.cc ops/structure.cc ops/table.cc ops/unary.cc
+  PUBLIC absl::span absl::status absl::statusor absl::str_format absl::strings
+  PRIVATE absl::flat_hash_map absl::flat_hash_set)

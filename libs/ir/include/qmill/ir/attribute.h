@@ -1,0 +1,36 @@
+#ifndef QMILL_IR_ATTRIBUTE_H_
+#define QMILL_IR_ATTRIBUTE_H_
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+#include <variant>
+
+#include "qmill/ir/tensor.h"
+
+namespace qmill {
+
+using Attribute =
+    std::variant<int64_t, double, std::string, Ints, Floats, Tensor>;
+using Attributes = std::map<std::string, Attribute, std::less<>>;
+
+// Annotations are notes on a node that never change what it computes. These
+// are the keys that the built-in passes write.
+namespace annotation {
+
+// Floats: the least and greatest finite values seen in calibration.
+inline constexpr char kObserved[] = "observed";
+// Floats: the part of that range that 8 bits should cover.
+inline constexpr char kRange[] = "range";
+// Int: present when calibration saw an infinity or a NaN.
+inline constexpr char kNotFinite[] = "not_finite";
+// String: why the quantizer left the node in float.
+inline constexpr char kWhyFloat[] = "why_float";
+// String: why the backends of higher priority did not take the node.
+inline constexpr char kWhyFallback[] = "why_fallback";
+
+}  // namespace annotation
+}  // namespace qmill
+
+#endif  // QMILL_IR_ATTRIBUTE_H_

@@ -1,0 +1,54 @@
+#ifndef QMILL_IR_FORMAT_H_
+#define QMILL_IR_FORMAT_H_
+
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "qmill/ir/graph.h"
+
+namespace qmill {
+
+struct ReadOptions {
+  // Shapes for inputs, by name.
+  std::map<std::string, Shape> shapes;
+  // If not empty, the tensors at which to cut the graph.
+  std::vector<std::string> outputs;
+  // Called with the name of a plugin that the model needs and the registry
+  // lacks. The name is never a path.
+  std::function<absl::Status(const std::string& name)> load_plugin;
+};
+
+struct ModelFile {
+  std::filesystem::path path;
+  std::string bytes;
+};
+
+// A model file format. Either function may be null.
+struct FormatDef {
+  static constexpr char kKey[] = "format/1";
+
+  std::string name;
+  std::string summary;
+  std::string extension;  // In lower case, with its dot.
+  // If the graph's inputs or outputs are not those of the options, ReadModel
+  // refuses the shapes and cuts the outputs.
+  std::function<absl::StatusOr<Graph>(const ModelFile&, const ReadOptions&,
+                                      const Registry&)>
+      read;
+  std::function<absl::Status(const Graph&, const std::filesystem::path&)> write;
+};
+
+// Reads a model in the format of its extension. Errors name the file.
+absl::StatusOr<Graph> ReadModel(const std::filesystem::path& path,
+                                const Registry& registry,
+                                const ReadOptions& options = {});
+
+absl::Status WriteModel(const Graph& graph, absl::string_view format,
+                        const std::filesystem::path& path);
+
+}  // namespace qmill
+
+#endif  // QMILL_IR_FORMAT_H_

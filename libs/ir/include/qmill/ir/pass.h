@@ -1,0 +1,53 @@
+#ifndef QMILL_IR_PASS_H_
+#define QMILL_IR_PASS_H_
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "qmill/ir/data_source.h"
+#include "qmill/ir/executor.h"
+#include "qmill/ir/options.h"
+
+namespace qmill {
+
+// What a pass may use besides the graph. The host fills it in.
+struct PassContext {
+  DataSource* data = nullptr;
+  ExecutorFactory make_executor = [](const Graph& graph) {
+    return MakeReferenceExecutor(graph);
+  };
+  std::function<void(absl::string_view message)> warn = [](absl::string_view) {
+  };
+  // The text that a pass exists to show.
+  std::function<void(absl::string_view text)> print = [](absl::string_view) {};
+  std::function<void(absl::string_view task, int64_t done, int64_t total)>
+      progress = [](absl::string_view, int64_t, int64_t) {};
+};
+
+struct PassDef {
+  static constexpr char kKey[] = "pass/1";
+
+  std::string name;
+  std::string summary;
+  // Returns whether it changed the graph.
+  std::function<absl::StatusOr<bool>(Graph&, const Options&, PassContext&)> run;
+  std::vector<OptionSpec> options;
+  // Optional: more options, which depend on what else is registered.
+  std::function<std::vector<OptionSpec>(const Registry&)> more_options;
+
+  std::vector<OptionSpec> AllOptions(const Registry& registry) const;
+};
+
+// Runs a pass, and verifies the graph if it changed. Errors name the pass.
+absl::StatusOr<bool> RunPass(const PassDef& pass, Graph& graph,
+                             const Options& options, PassContext& context);
+// The same, by name, from the graph's registry.
+absl::StatusOr<bool> RunPass(absl::string_view name, Graph& graph,
+                             PassContext& context,
+                             const OptionText& options = {});
+
+}  // namespace qmill
+
+#endif  // QMILL_IR_PASS_H_

@@ -1,0 +1,65 @@
+#ifndef QMILL_IR_REWRITER_H_
+#define QMILL_IR_REWRITER_H_
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "qmill/ir/builder.h"
+
+namespace qmill {
+
+// The builder that a pattern adds its replacement to.
+class Rewriter : public GraphBuilder {
+ public:
+  // Looks at a node whose operands are already rewritten, and returns the node
+  // to use instead, or null to keep it. Nodes are never edited, so a pattern
+  // that gives up halfway does no harm.
+  using Pattern = std::function<NodeOr(const Node&, Rewriter&)>;
+
+  // Applies `pattern` to each node in order, nested graphs first, and drops
+  // what that leaves dead. Returns whether it matched. An error leaves the
+  // graph as it was.
+  static absl::StatusOr<bool> Apply(Graph& graph, const Pattern& pattern);
+
+  // Whether the node in hand is all that reads `operand`.
+  bool HasOneUse(const Node& operand) const;
+  // Lets the nodes that follow remember the source names of `node` too.
+  void Absorb(const Node& node);
+  // The spec of `node` without its name, sources and annotations.
+  static NodeSpec Like(const Node& node);
+
+ private:
+  using GraphBuilder::GraphBuilder;
+
+  std::vector<int> uses_;
+  std::vector<std::string> absorbed_;
+};
+
+// Applies `transform` to copies of the nested graphs of `spec`. A region that
+// changes loses its compiled program.
+absl::StatusOr<bool> TransformNestedGraphs(
+    NodeSpec& spec,
+    const std::function<absl::StatusOr<bool>(Graph&)>& transform);
+
+// The constant that a pure node on constant operands comes to, or null.
+NodeOr FoldConstant(const Node& node, GraphBuilder& builder);
+// The same, but the node itself if it does not fold.
+NodeOr Folded(const NodeOr& node, GraphBuilder& builder);
+
+// Decomposes nodes until `accepts` takes them all. The error names the first
+// that is refused and has no Decompose facet.
+absl::StatusOr<bool> Legalize(
+    Graph& graph, const std::function<absl::Status(const Node&)>& accepts);
+
+// The graph with its regions opened, and no tuple but for its result and those
+// that operators give or take. Nodes keep their names and backends.
+absl::StatusOr<Graph> InlineRegions(const Graph& graph);
+
+// The graph cut at the nodes with these names or source names.
+absl::StatusOr<Graph> SelectOutputs(const Graph& graph,
+                                    absl::Span<const std::string> names);
+
+}  // namespace qmill
+
+#endif  // QMILL_IR_REWRITER_H_

@@ -1,0 +1,77 @@
+#ifndef QMILL_IR_TENSOR_H_
+#define QMILL_IR_TENSOR_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "qmill/ir/type.h"
+
+namespace qmill {
+
+// Readable bytes after the data of every tensor, so that a kernel may load a
+// whole vector at its end.
+inline constexpr int64_t kTensorSlack = 64;
+
+// A dense row-major array. Copies share their data, so fill a tensor before
+// handing it on, and Clone() one that you want to change.
+class Tensor {
+ public:
+  Tensor() : Tensor(TensorType{.shape = {0}}) {}
+  // Zeros. `type` must be valid.
+  explicit Tensor(TensorType type);
+
+  // These store each value as a cast would, saturating floats into integers.
+  // They ignore the type's scale. Missing values are 0.
+  static Tensor FromFloats(TensorType type, absl::Span<const float> values);
+  static Tensor FromInts(TensorType type, absl::Span<const int64_t> values);
+  // Checks the type, and that `bytes` has exactly its size.
+  static absl::StatusOr<Tensor> FromBytes(TensorType type,
+                                          absl::string_view bytes);
+  // The inverse of Real(): quantizes if `type` has a scale, else casts.
+  static Tensor FromReal(TensorType type, absl::Span<const float> values);
+
+  const TensorType& type() const { return type_; }
+  ScalarType scalar() const { return type_.scalar; }
+  const Shape& shape() const { return type_.shape; }
+  int64_t size() const { return size_; }
+
+  template <typename T = std::byte>
+  const T* data() const {
+    return reinterpret_cast<const T*>(data_.get());
+  }
+  template <typename T = std::byte>
+  T* mutable_data() {
+    return reinterpret_cast<T*>(data_.get());
+  }
+  absl::string_view bytes() const {
+    return {data<char>(), static_cast<size_t>(type_.bytes())};
+  }
+
+  // The stored numbers, ignoring any scale.
+  std::vector<float> ToFloats() const;
+  Ints ToInts() const;
+  // The values that the tensor stands for, with its scales applied.
+  std::vector<float> Real() const;
+  void AssignFloats(absl::Span<const float> values);
+  void AssignInts(absl::Span<const int64_t> values);
+  // Takes the elements of a tensor of the same size, casting if need be.
+  void Assign(const Tensor& other);
+
+  Tensor Clone() const;
+  // The data from `byte_offset` on, seen as `type`, which must fit in it.
+  Tensor View(TensorType type, int64_t byte_offset = 0) const;
+
+  // Equal types and equal bytes.
+  bool operator==(const Tensor& other) const;
+
+ private:
+  TensorType type_;
+  int64_t size_;
+  std::shared_ptr<std::byte> data_;
+};
+
+}  // namespace qmill
+
+#endif  // QMILL_IR_TENSOR_H_

@@ -1,0 +1,80 @@
+#include "qmill/ir/graph.h"
+
+#include <utility>
+
+namespace qmill {
+
+const Node* Graph::Append(std::unique_ptr<Node> node) {
+  node->index_ = std::ssize(nodes_);
+  nodes_.push_back(node.get());
+  if (node->Is("placeholder")) inputs_.push_back(node.get());
+  storage_.push_back(std::move(node));
+  return nodes_.back();
+}
+
+Graph Graph::Clone() const {
+  Graph copy(*registry_);
+  for (const Node* node : nodes_) {
+    auto clone = std::make_unique<Node>(*node);
+    for (const Node*& operand : clone->spec_.operands) {
+      operand = copy.nodes_[operand->index()];
+    }
+    copy.Append(std::move(clone));
+  }
+  copy.result_ = copy.nodes_[result_->index()];
+  copy.output_names_ = output_names_;
+  return copy;
+}
+
+bool Graph::Owns(const Node* node) const {
+  return node != nullptr && node->index() < std::ssize(nodes_) &&
+         nodes_[node->index()] == node;
+}
+
+void Graph::Annotate(const Node& node, std::string key, Attribute value) {
+  if (!Owns(&node)) return;
+  storage_[node.index()]->spec_.annotations.insert_or_assign(std::move(key),
+                                                             std::move(value));
+}
+
+void Graph::SetBackend(const Node& node, std::string backend) {
+  if (Owns(&node)) storage_[node.index()]->spec_.backend = std::move(backend);
+}
+
+bool Graph::RemoveDeadNodes() {
+  std::vector<bool> live(nodes_.size());
+  live[result_->index()] = true;
+  for (const Node* input : inputs_) live[input->index()] = true;
+  for (int64_t i = std::ssize(nodes_) - 1; i >= 0; --i) {
+    if (!live[i]) continue;
+    for (const Node* operand : nodes_[i]->operands()) {
+      live[operand->index()] = true;
+    }
+  }
+  auto all = std::exchange(storage_, {});
+  nodes_.clear();
+  inputs_.clear();
+  for (size_t i = 0; i < all.size(); ++i) {
+    if (live[i]) Append(std::move(all[i]));
+  }
+  return nodes_.size() != all.size();
+}
+
+void WalkNodes(const Graph& graph,
+               const std::function<void(const Node&)>& visit) {
+  for (const Node* node : graph.nodes()) {
+    visit(*node);
+    for (const auto& nested : node->spec().graphs) WalkNodes(*nested, visit);
+  }
+}
+
+std::vector<int> CountUses(const Graph& graph) {
+  std::vector<int> uses(graph.nodes().size());
+  for (const Node* node : graph.nodes()) {
+    for (const Node* operand : node->operands()) ++uses[operand->index()];
+  }
+  ++uses[graph.result().index()];
+  return uses;
+}
+
+}  // namespace qmill

@@ -1,0 +1,136 @@
+#include "qmill/ir/rewriter.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "qmill/ir/executor.h"
+#include "qmill/ir/facets.h"
+
+namespace qmill {
+
+absl::StatusOr<bool> TransformNestedGraphs(
+    NodeSpec& spec,
+    const std::function<absl::StatusOr<bool>(Graph&)>& transform) {
+  bool any = false;
+  for (auto& nested : spec.graphs) {
+    Graph copy = nested->Clone();
+    QMILL_ASSIGN_OR_RETURN(const bool changed, transform(copy));
+    if (changed) nested = std::make_shared<const Graph>(std::move(copy));
+    any |= changed;
+  }
+  if (any) spec.attributes.erase("program");
+  return any;
+}
+
+absl::StatusOr<bool> Rewriter::Apply(Graph& graph, const Pattern& pattern) {
+  Rewriter rewriter(graph.registry());
+  for (const Node* node : graph.nodes()) rewriter.ReserveName(node->name());
+  const std::vector<int> uses = CountUses(graph);
+  std::vector<const Node*> mapped(graph.nodes().size());
+  bool changed = false;
+  for (const Node* old : graph.nodes()) {
+    NodeSpec spec = old->spec();
+    for (const Node*& operand : spec.operands) {
+      operand = mapped[operand->index()];
+    }
+    QMILL_ASSIGN_OR_RETURN(const bool nested_changed,
+                           TransformNestedGraphs(spec, [&](Graph& nested) {
+                             return Apply(nested, pattern);
+                           }));
+    rewriter.absorbed_ = old->sources();
+    rewriter.SetSources(old->sources());
+    const NodeOr copy = rewriter.Add(std::move(spec));
+    const NodeOr replacement = copy.ok() ? pattern(**copy, rewriter) : copy;
+    if (!replacement.ok()) {
+      return InContext(replacement.status(), old->Describe());
+    }
+    const Node* node = *replacement != nullptr ? *replacement : *copy;
+    if (node->index() > (*copy)->index()) rewriter.TakeOver(*node, **copy);
+    changed |= nested_changed || node != *copy;
+    mapped[old->index()] = node;
+    rewriter.uses_.resize(rewriter.size());
+    rewriter.uses_[node->index()] += uses[old->index()];
+  }
+  if (!changed) return false;
+  QMILL_ASSIGN_OR_RETURN(graph, rewriter.Finish(mapped[graph.result().index()],
+                                                graph.output_names()));
+  graph.RemoveDeadNodes();
+  return true;
+}
+
+bool Rewriter::HasOneUse(const Node& operand) const {
+  return operand.index() >= std::ssize(uses_) || uses_[operand.index()] <= 1;
+}
+
+void Rewriter::Absorb(const Node& node) {
+  std::vector<std::string> merged = node.sources();
+  for (std::string& name : absorbed_) {
+    if (std::ranges::find(merged, name) == merged.end()) {
+      merged.push_back(std::move(name));
+    }
+  }
+  absorbed_ = std::move(merged);
+  SetSources(absorbed_);
+}
+
+NodeSpec Rewriter::Like(const Node& node) {
+  NodeSpec spec = node.spec();
+  spec.name.clear();
+  spec.sources.clear();
+  spec.annotations.clear();
+  return spec;
+}
+
+NodeOr FoldConstant(const Node& node, GraphBuilder& builder) {
+  // A broadcast could otherwise turn a few bytes of a file into gigabytes.
+  constexpr int64_t kMaxGrowth = int64_t{64} << 20;
+  if (!node.op().Has(kPure) || node.op().Has(kStructural) ||
+      node.type().is_tuple() || node.op().Find<Evaluate>() == nullptr) {
+    return nullptr;
+  }
+  std::vector<Tensor> inputs;
+  int64_t input_elements = 0;
+  for (const Node* operand : node.operands()) {
+    if (operand->constant() == nullptr) return nullptr;
+    inputs.push_back(*operand->constant());
+    input_elements += inputs.back().size();
+  }
+  if (node.tensor().elements() > input_elements + kMaxGrowth) return nullptr;
+  if (node.op().Has(kView)) {
+    return builder.Constant(inputs.front().View(node.tensor()));
+  }
+  Tensor value(node.tensor());
+  QMILL_RETURN_IF_ERROR(EvaluateNode(node, inputs, {&value, 1}));
+  return builder.Constant(std::move(value));
+}
+
+NodeOr Folded(const NodeOr& node, GraphBuilder& builder) {
+  if (!node.ok()) return node;
+  QMILL_ASSIGN_OR_RETURN(const Node* constant, FoldConstant(**node, builder));
+  return constant != nullptr ? constant : *node;
+}
+
+absl::StatusOr<bool> Legalize(
+    Graph& graph, const std::function<absl::Status(const Node&)>& accepts) {
+  const auto decompose = [&](const Node& node, Rewriter& rewriter) -> NodeOr {
+    const absl::Status refusal = accepts(node);
+    if (refusal.ok()) return nullptr;
+    for (const Decompose* facet : node.op().FindAll<Decompose>()) {
+      NodeOr pieces = facet->build(node, rewriter);
+      if (!pieces.ok() || *pieces != nullptr) return pieces;
+    }
+    return refusal;
+  };
+  constexpr int kMaxRounds = 16;
+  Graph legal = graph.Clone();
+  for (int round = 0; round < kMaxRounds; ++round) {
+    QMILL_ASSIGN_OR_RETURN(const bool changed,
+                           Rewriter::Apply(legal, decompose));
+    if (changed) continue;
+    graph = std::move(legal);
+    return round > 0;
+  }
+  return Invalid("operators decompose into one another without end");
+}
+
+}  // namespace qmill

@@ -1,0 +1,36 @@
+#ifndef QMILL_SERIALIZERS_DATA_DATA_H_
+#define QMILL_SERIALIZERS_DATA_DATA_H_
+
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "qmill/ir/data_source.h"
+#include "qmill/ir/graph.h"
+#include "qmill/ir/image.h"
+
+namespace qmill {
+
+struct ImageOptions {
+  Normalization normalization;  // On pixels from 0 to 255.
+  bool bgr = false;
+  std::string resize = "stretch";  // One of ImageFit::Modes().
+};
+
+// Opens a .npy, a .npz, an image, or a folder of those, as inputs for `graph`.
+// Samples are read one at a time, and errors name the file. Arrays match inputs
+// by name, else as in0, in1..., else as x; y holds labels.
+absl::StatusOr<std::unique_ptr<DataSource>> OpenData(
+    const std::filesystem::path& path, const Graph& graph,
+    const ImageOptions& options = {});
+
+// bfloat16, which NumPy lacks, is written as float32.
+absl::Status WriteNpz(
+    const std::filesystem::path& path,
+    const std::vector<std::pair<std::string, Tensor>>& arrays);
+
+}  // namespace qmill
+
+#endif  // QMILL_SERIALIZERS_DATA_DATA_H_

@@ -1,0 +1,223 @@
+#include "qmill/serializers/data/data.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <set>
+
+#include "absl/strings/numbers.h"
+#include "qmill/ir/arithmetic.h"
+#include "qmill/ir/file.h"
+#include "samples.h"
+
+namespace qmill {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool IsArrayFile(const fs::path& path) {
+  return ExtensionOf(path) == ".npy" || ExtensionOf(path) == ".npz";
+}
+
+bool IsImageFile(const fs::path& path) {
+  const std::string extension = ExtensionOf(path);
+  return std::ranges::count(
+             std::array{".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm"},
+             extension) > 0;
+}
+
+struct DataFile {
+  fs::path path;
+  int64_t label = -1;  // From its folder.
+  int64_t first_sample = 0;
+};
+
+// Folders named by numbers are those classes; others count up in name order.
+void LabelByFolder(const fs::path& root, const std::set<std::string>& folders,
+                   std::vector<DataFile>& files) {
+  std::map<std::string, int64_t> labels;
+  bool numbered = true;
+  for (const std::string& name : folders)
+    numbered &= absl::SimpleAtoi(name, &labels[name]);
+  int64_t next = 0;
+  for (auto& entry : labels) {
+    if (!numbered) entry.second = next++;
+  }
+  for (DataFile& file : files) {
+    const auto it =
+        labels.find(file.path.lexically_relative(root).begin()->string());
+    if (it != labels.end()) file.label = it->second;
+  }
+}
+
+absl::StatusOr<std::vector<DataFile>> ListFiles(const fs::path& root) {
+  QMILL_REQUIRE(fs::exists(root), "cannot read: no such file or folder");
+  if (!fs::is_directory(root)) {
+    QMILL_REQUIRE(
+        IsArrayFile(root) || IsImageFile(root),
+        "data must be a .npy, a .npz, an image, or a folder of those");
+    return std::vector<DataFile>{{root}};
+  }
+  std::vector<DataFile> files;
+  std::set<std::string> folders;
+  for (fs::recursive_directory_iterator
+           it(root, fs::directory_options::follow_directory_symlink),
+       end;
+       it != end; ++it) {
+    const std::string name = it->path().filename().string();
+    if (name.starts_with('.') || name == "__MACOSX" || it.depth() > 8) {
+      it.disable_recursion_pending();
+    } else if (it->is_directory()) {
+      if (it.depth() == 0) folders.insert(name);
+    } else if (IsArrayFile(it->path()) || IsImageFile(it->path())) {
+      files.push_back({it->path()});
+    }
+  }
+  QMILL_REQUIRE(!files.empty(),
+                "the folder holds no .npy, .npz or image files");
+  std::ranges::sort(files, {}, &DataFile::path);
+  LabelByFolder(root, folders, files);
+  return files;
+}
+
+// Puts a sample into its place in an input, and in the input's real values.
+absl::Status Store(const SampleValues& values, const std::string& input,
+                   int64_t slot, Tensor& stored, Tensor& real) {
+  const TensorType& type = stored.type();
+  const int64_t count = std::ssize(values.numbers);
+  const auto part = [&](Tensor& whole) {
+    return whole.View({whole.scalar(), {count}, whole.type().quantization},
+                      slot * count * SizeOf(whole.scalar()));
+  };
+  Tensor target = part(stored);
+  const bool is_scaled = !type.quantization.empty();
+  if (IsFloat(type.scalar) || (is_scaled && !values.are_stored)) {
+    QMILL_REQUIRE(!type.quantization.per_channel(), "input '", input,
+                  "' has a scale for each channel, so give it as ",
+                  NameOf(type.scalar));
+    const std::vector<float> floats(values.numbers.begin(),
+                                    values.numbers.end());
+    target.Assign(Tensor::FromReal(target.type(), floats));
+    if (is_scaled) part(real).AssignFloats(floats);
+    return absl::OkStatus();
+  }
+  const Range range = RangeOf(type.scalar);
+  Ints integers;
+  integers.reserve(count);
+  for (const double x : values.numbers) {
+    QMILL_REQUIRE(x >= range.min && x < range.max + 1 && x == std::trunc(x),
+                  "input '", input, "' takes ", NameOf(type.scalar),
+                  ", which cannot hold ", x);
+    integers.push_back(static_cast<int64_t>(x));
+  }
+  target.AssignInts(integers);
+  if (is_scaled) real.AssignFloats(stored.Real());
+  return absl::OkStatus();
+}
+
+// Keeps one file open at a time.
+class FileData : public DataSource {
+ public:
+  FileData(std::vector<ModelInput> inputs, std::vector<DataFile> files,
+           ImageOptions options)
+      : inputs_(std::move(inputs)),
+        files_(std::move(files)),
+        options_(std::move(options)) {}
+
+  absl::Status CountSamples() {
+    for (DataFile& file : files_) {
+      QMILL_RETURN_IF_ERROR(Select(file));
+      if (samples_ == 0) per_batch_ = open_->per_batch();
+      QMILL_REQUIRE(open_->per_batch() == per_batch_, file.path.string(),
+                    ": some files hold whole batches, and some single samples");
+      file.first_sample = samples_;
+      samples_ += open_->size();
+    }
+    return absl::OkStatus();
+  }
+
+  int64_t size() const override {
+    return (samples_ + per_batch_ - 1) / per_batch_;
+  }
+
+  absl::StatusOr<Batch> Read(int64_t index) override {
+    QMILL_REQUIRE(index >= 0 && index < size(), "there is no batch ", index);
+    return Guarded([&] { return ReadBatch(index * per_batch_); });
+  }
+
+ private:
+  absl::Status Select(const DataFile& file) {
+    if (&file == selected_) return absl::OkStatus();
+    auto opened = IsArrayFile(file.path)
+                      ? OpenArrays(file.path, inputs_)
+                      : OpenImage(file.path, inputs_, options_);
+    if (!opened.ok()) return InContext(opened.status(), file.path.string());
+    open_ = *std::move(opened);
+    selected_ = &file;
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<Sample> ReadSample(int64_t index) {
+    const DataFile& file = *std::prev(
+        std::ranges::upper_bound(files_, index, {}, &DataFile::first_sample));
+    QMILL_RETURN_IF_ERROR(Select(file));
+    absl::StatusOr<Sample> sample = open_->Read(index - file.first_sample);
+    if (!sample.ok()) return InContext(sample.status(), file.path.string());
+    if (sample->label < 0) sample->label = file.label;
+    return sample;
+  }
+
+  absl::StatusOr<Batch> ReadBatch(int64_t first) {
+    Batch batch{.samples = std::min(per_batch_, samples_ - first),
+                .capacity = per_batch_};
+    for (const ModelInput& input : inputs_) {
+      batch.inputs.emplace_back(input.type);
+      batch.unrounded.push_back(input.type.quantization.empty()
+                                    ? batch.inputs.back()
+                                    : Tensor({.shape = input.type.shape}));
+    }
+    Sample sample;
+    for (int64_t slot = 0; slot < per_batch_; ++slot) {
+      if (slot < batch.samples) {
+        QMILL_ASSIGN_OR_RETURN(sample, ReadSample(first + slot));
+        batch.labels.push_back(sample.label);
+      }
+      for (size_t i = 0; i < inputs_.size(); ++i) {
+        QMILL_RETURN_IF_ERROR(
+            InContext(Store(sample.inputs[i], inputs_[i].name, slot,
+                            batch.inputs[i], batch.unrounded[i]),
+                      selected_->path.string()));
+      }
+    }
+    return batch;
+  }
+
+  std::vector<ModelInput> inputs_;
+  std::vector<DataFile> files_;
+  ImageOptions options_;
+  int64_t samples_ = 0;
+  int64_t per_batch_ = 1;
+  const DataFile* selected_ = nullptr;
+  std::unique_ptr<SampleFile> open_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<DataSource>> OpenData(
+    const fs::path& path, const Graph& graph, const ImageOptions& options) {
+  std::vector<ModelInput> inputs;
+  for (const Node* input : graph.inputs()) {
+    for (const TensorType& type : input->type().elements()) {
+      inputs.push_back({input->name(), type});
+    }
+  }
+  QMILL_REQUIRE(!inputs.empty(), path.string(), ": the model takes no inputs");
+  auto files = Guarded([&] { return ListFiles(path); });
+  if (!files.ok()) return InContext(files.status(), path.string());
+  auto data =
+      std::make_unique<FileData>(std::move(inputs), *std::move(files), options);
+  QMILL_RETURN_IF_ERROR(Guarded([&] { return data->CountSamples(); }));
+  return data;
+}
+
+}  // namespace qmill

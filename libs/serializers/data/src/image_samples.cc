@@ -1,0 +1,81 @@
+#include <stb_image.h>
+#include <stb_image_resize.h>
+
+#include "samples.h"
+
+namespace qmill {
+namespace {
+
+class ImageFile : public SampleFile {
+ public:
+  ImageFile(std::filesystem::path path, const ImageLayout& layout,
+            ImageOptions options)
+      : path_(std::move(path)), layout_(layout), options_(std::move(options)) {}
+
+  int64_t size() const override { return 1; }
+  int64_t per_batch() const override { return layout_.batch; }
+
+  absl::StatusOr<Sample> Read(int64_t) override {
+    QMILL_ASSIGN_OR_RETURN(const std::vector<uint8_t> pixels, FittedPixels());
+    Floats numbers(pixels.size());
+    const int64_t channels = layout_.channels;
+    for (int64_t y = 0; y < layout_.height; ++y) {
+      for (int64_t x = 0; x < layout_.width; ++x) {
+        const uint8_t* pixel = &pixels[(y * layout_.width + x) * channels];
+        for (int64_t c = 0; c < channels; ++c) {
+          numbers[layout_.IndexOf(y, x, c)] = options_.normalization.Apply(
+              pixel[options_.bgr ? channels - 1 - c : c], c);
+        }
+      }
+    }
+    return Sample{{{std::move(numbers)}}};
+  }
+
+ private:
+  // Grey or RGB, at the size of the input. The bars of a letterbox are black.
+  absl::StatusOr<std::vector<uint8_t>> FittedPixels() const {
+    const int channels = layout_.channels;
+    int width = 0;
+    int height = 0;
+    const std::unique_ptr<uint8_t, void (*)(void*)> picture(
+        stbi_load(path_.c_str(), &width, &height, nullptr, channels),
+        stbi_image_free);
+    QMILL_REQUIRE(picture != nullptr,
+                  "cannot read the image: ", stbi_failure_reason());
+    QMILL_ASSIGN_OR_RETURN(
+        const ImageFit fit,
+        ImageFit::Of(options_.resize, height, width, layout_));
+    const auto& [from, to] = fit;
+    std::vector<uint8_t> pixels(layout_.height * layout_.width * channels);
+    // A triangle filter that widens as the picture shrinks is Pillow's
+    // bilinear.
+    QMILL_REQUIRE(stbir_resize_uint8_generic(
+                      picture.get() + (from.top * width + from.left) * channels,
+                      from.width, from.height, width * channels,
+                      &pixels[(to.top * layout_.width + to.left) * channels],
+                      to.width, to.height, layout_.width * channels, channels,
+                      STBIR_ALPHA_CHANNEL_NONE, 0, STBIR_EDGE_CLAMP,
+                      STBIR_FILTER_TRIANGLE, STBIR_COLORSPACE_LINEAR, nullptr),
+                  "cannot resize the image");
+    return pixels;
+  }
+
+  std::filesystem::path path_;
+  ImageLayout layout_;
+  ImageOptions options_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<SampleFile>> OpenImage(
+    const std::filesystem::path& path, const std::vector<ModelInput>& inputs,
+    const ImageOptions& options) {
+  QMILL_REQUIRE(inputs.size() == 1, "an image cannot feed ", inputs.size(),
+                " inputs; use a .npz");
+  QMILL_ASSIGN_OR_RETURN(const ImageLayout layout,
+                         ImageLayout::Of(inputs[0].type.shape));
+  QMILL_RETURN_IF_ERROR(options.normalization.Validate(layout.channels));
+  return std::make_unique<ImageFile>(path, layout, options);
+}
+
+}  // namespace qmill

@@ -1,0 +1,187 @@
+#include "npy.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+
+namespace qmill {
+namespace {
+
+constexpr absl::string_view kMagic = "\x93NUMPY";
+
+template <typename T>
+Floats Decode(const std::string& bytes) {
+  Floats values(bytes.size() / sizeof(T));
+  for (size_t i = 0; i < values.size(); ++i) {
+    T value;
+    std::memcpy(&value, &bytes[i * sizeof(T)], sizeof(T));
+    values[i] = static_cast<double>(value);
+  }
+  return values;
+}
+
+Floats DecodeHalves(const std::string& bytes) {
+  Tensor halves({ScalarType::kFloat16, {std::ssize(bytes) / 2}});
+  std::ranges::copy(bytes, halves.mutable_data<char>());
+  const std::vector<float> values = halves.ToFloats();
+  return {values.begin(), values.end()};
+}
+
+struct NumberType {
+  absl::string_view code;
+  Floats (*decode)(const std::string&);
+  std::optional<ScalarType> scalar;
+};
+
+constexpr std::array<NumberType, 12> kNumberTypes = {{
+    {"b1", Decode<uint8_t>, ScalarType::kBool},
+    {"i1", Decode<int8_t>, ScalarType::kInt8},
+    {"u1", Decode<uint8_t>, ScalarType::kUint8},
+    {"i2", Decode<int16_t>, ScalarType::kInt16},
+    {"u2", Decode<uint16_t>, std::nullopt},
+    {"i4", Decode<int32_t>, ScalarType::kInt32},
+    {"u4", Decode<uint32_t>, std::nullopt},
+    {"i8", Decode<int64_t>, ScalarType::kInt64},
+    {"u8", Decode<uint64_t>, std::nullopt},
+    {"f2", DecodeHalves, ScalarType::kFloat16},
+    {"f4", Decode<float>, ScalarType::kFloat32},
+    {"f8", Decode<double>, std::nullopt},
+}};
+
+const NumberType* FindType(absl::string_view code) {
+  const auto* it = std::ranges::find(kNumberTypes, code, &NumberType::code);
+  return it == kNumberTypes.end() ? nullptr : &*it;
+}
+
+// The text that follows a key of the header's Python dictionary.
+absl::string_view After(absl::string_view header, absl::string_view key) {
+  const size_t at = header.find(key);
+  const size_t colon = at == header.npos ? at : header.find(':', at);
+  if (colon == header.npos) return "";
+  return absl::StripLeadingAsciiWhitespace(header.substr(colon + 1));
+}
+
+}  // namespace
+
+absl::Status NpyArray::ParseHeader(absl::string_view header) {
+  absl::string_view description = After(header, "descr").substr(0, 5);
+  QMILL_REQUIRE(description.size() == 5 && description[0] == description[4] &&
+                    FindType(description.substr(2, 2)) != nullptr,
+                "the array does not hold plain numbers");
+  big_endian_ = description[1] == '>';
+  type_ = std::string(description.substr(2, 2));
+  fortran_order_ = absl::StartsWith(After(header, "fortran_order"), "True");
+
+  absl::string_view sizes = After(header, "shape");
+  QMILL_REQUIRE(absl::ConsumePrefix(&sizes, "("), "the array has no shape");
+  int64_t room = (source_.size - data_start_) / (type_[1] - '0');
+  for (const absl::string_view size : absl::StrSplit(
+           sizes.substr(0, sizes.find(')')), ',', absl::SkipWhitespace())) {
+    QMILL_REQUIRE(
+        absl::SimpleAtoi(size, &shape_.emplace_back()) && shape_.back() > 0,
+        "the array is empty, or has a bad shape");
+    room /= shape_.back();
+  }
+  QMILL_REQUIRE(room > 0, "the file is too short for an array of shape ",
+                ToString(shape_), "; it may be truncated");
+  return absl::OkStatus();
+}
+
+absl::StatusOr<NpyArray> NpyArray::Open(ByteSource source) {
+  NpyArray array(std::move(source));
+  array.stream_ = array.source_.open();
+  std::string start(8, '\0');
+  QMILL_REQUIRE(
+      array.stream_->Read(start.data(), 8) && absl::StartsWith(start, kMagic),
+      "this is not a NumPy array");
+  const int64_t length_size = start[6] == 1 ? 2 : 4;
+  uint32_t length = 0;
+  QMILL_REQUIRE(
+      array.stream_->Read(reinterpret_cast<char*>(&length), length_size) &&
+          length <= 1 << 20,
+      "the array's header is damaged");
+  std::string header(length, '\0');
+  QMILL_REQUIRE(array.stream_->Read(header.data(), length),
+                "the array's header is truncated");
+  array.position_ = array.data_start_ = 8 + length_size + length;
+  QMILL_RETURN_IF_ERROR(array.ParseHeader(header));
+  return array;
+}
+
+bool NpyArray::Holds(ScalarType type) const {
+  return FindType(type_)->scalar == type;
+}
+
+absl::StatusOr<Floats> NpyArray::ReadStored(int64_t first, int64_t count) {
+  const int64_t size = type_[1] - '0';
+  const int64_t start = data_start_ + first * size;
+  QMILL_REQUIRE(count * size <= kMaxTensorBytes,
+                "the array is over the limit of 4 GiB");
+  if (start < position_) {
+    stream_ = source_.open();
+    position_ = 0;
+  }
+  std::string bytes(count * size, '\0');
+  bool ok = true;
+  for (int64_t step = 0; ok && position_ < start; position_ += step) {
+    step = std::min(start - position_, count * size);
+    ok = stream_->Read(bytes.data(), step);
+  }
+  ok = ok && stream_->Read(bytes.data(), count * size);
+  position_ = ok ? start + count * size : INT64_MAX;
+  QMILL_REQUIRE(ok, "the array's data is truncated or damaged");
+  for (auto it = bytes.begin(); big_endian_ && it != bytes.end(); it += size) {
+    std::reverse(it, it + size);
+  }
+  return FindType(type_)->decode(bytes);
+}
+
+absl::StatusOr<Floats> NpyArray::Read(int64_t first, int64_t count) {
+  if (!fortran_order_) return ReadStored(first, count);
+  if (reordered_.empty()) {
+    QMILL_ASSIGN_OR_RETURN(const Floats stored, ReadStored(0, Product(shape_)));
+    reordered_.resize(stored.size());
+    for (int64_t i = 0; i < std::ssize(stored); ++i) {
+      int64_t rest = i;
+      int64_t target = 0;
+      for (const int64_t size : shape_) {
+        target = target * size + rest % size;
+        rest /= size;
+      }
+      reordered_[target] = stored[i];
+    }
+  }
+  return Floats(reordered_.begin() + first, reordered_.begin() + first + count);
+}
+
+std::string SerializeNpy(const Tensor& tensor) {
+  const auto* type =
+      std::ranges::find(kNumberTypes, tensor.scalar(), &NumberType::scalar);
+  if (type == kNumberTypes.end()) {
+    // int4, int48 and bfloat16 go into the next larger type.
+    const ScalarType whole =
+        SizeOf(tensor.scalar()) == 1 ? ScalarType::kInt8 : ScalarType::kInt64;
+    Tensor wider({IsFloat(tensor.scalar()) ? ScalarType::kFloat32 : whole,
+                  tensor.shape()});
+    wider.Assign(tensor);
+    return SerializeNpy(wider);
+  }
+  std::string header = absl::StrCat(
+      "{'descr': '<", type->code, "', 'fortran_order': False, 'shape': (",
+      absl::StrJoin(tensor.shape(), ", "),
+      tensor.shape().size() == 1 ? ",), }" : "), }");
+  // The data starts on a multiple of 64 bytes.
+  header.append(63 - (header.size() + 10) % 64, ' ');
+  header += '\n';
+  const std::string version_and_length = {
+      1, 0, static_cast<char>(header.size()),
+      static_cast<char>(header.size() >> 8)};
+  return absl::StrCat(kMagic, version_and_length, header, tensor.bytes());
+}
+
+}  // namespace qmill

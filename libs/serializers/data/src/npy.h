@@ -1,0 +1,66 @@
+#ifndef QMILL_SERIALIZERS_DATA_NPY_H_
+#define QMILL_SERIALIZERS_DATA_NPY_H_
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "qmill/ir/tensor.h"
+
+namespace qmill {
+
+// Bytes that are read from the start on.
+class ByteStream {
+ public:
+  virtual ~ByteStream() = default;
+  // False if the stream ends first, or is damaged.
+  virtual bool Read(char* buffer, int64_t count) = 0;
+};
+
+// Bytes that can be opened again and again.
+struct ByteSource {
+  int64_t size;
+  std::function<std::unique_ptr<ByteStream>()> open;
+};
+
+// A NumPy array of any real number type, read piece by piece.
+class NpyArray {
+ public:
+  static absl::StatusOr<NpyArray> Open(ByteSource source);
+
+  const Shape& shape() const { return shape_; }
+  // Whether its elements are of this type.
+  bool Holds(ScalarType type) const;
+  // Elements in row-major order. Going backward starts the stream again.
+  absl::StatusOr<Floats> Read(int64_t first, int64_t count);
+
+ private:
+  explicit NpyArray(ByteSource source) : source_(std::move(source)) {}
+  absl::Status ParseHeader(absl::string_view header);
+  absl::StatusOr<Floats> ReadStored(int64_t first, int64_t count);
+
+  ByteSource source_;
+  std::unique_ptr<ByteStream> stream_;
+  int64_t position_ = 0;
+  int64_t data_start_ = 0;
+
+  Shape shape_;
+  std::string type_;  // As NumPy spells it, without the byte order: "f4".
+  bool big_endian_ = false;
+  bool fortran_order_ = false;
+  Floats reordered_;  // All of an array in Fortran order.
+};
+
+std::string SerializeNpy(const Tensor& tensor);
+
+// The arrays of a .npz by name, or the one array of a .npy as "x".
+absl::StatusOr<std::map<std::string, ByteSource>> ListArrays(
+    const std::filesystem::path& path);
+
+}  // namespace qmill
+
+#endif  // QMILL_SERIALIZERS_DATA_NPY_H_

@@ -1,0 +1,193 @@
+#include <zlib.h>
+
+#include <algorithm>
+#include <bit>
+#include <map>
+#include <set>
+
+#include "qm_generated.h"
+#include "qmill/serializers/native/native.h"
+
+namespace qmill {
+namespace {
+
+using flatbuffers::Offset;
+
+template <typename Narrow, typename Wide>
+bool FitsIn(const std::vector<Wide>& values) {
+  return std::ranges::all_of(values, [](Wide value) {
+    return static_cast<Wide>(static_cast<Narrow>(value)) == value;
+  });
+}
+
+// Every offset is made in a statement of its own: the order in which arguments
+// are evaluated would otherwise decide the bytes.
+class Writer {
+ public:
+  flatbuffers::FlatBufferBuilder& Write(const Graph& graph) {
+    AddGraph(graph);
+    std::vector<Offset<qm::Provider>> providers;
+    for (const std::string& owner : owners_) {
+      const auto name = Text(owner);
+      const auto version = Text(*graph.registry().VersionOf(owner));
+      providers.push_back(qm::CreateProvider(out_, name, version));
+    }
+    out_.Finish(qm::CreateModelDirect(out_, &graphs_, &blobs_, &providers));
+    return out_;
+  }
+
+ private:
+  Offset<flatbuffers::String> Text(absl::string_view text) {
+    return out_.CreateSharedString(text.data(), text.size());
+  }
+
+  // An empty list is left out.
+  template <typename Items, typename Convert>
+  auto List(const Items& items, Convert convert) {
+    std::vector<decltype(convert(*items.begin()))> converted;
+    converted.reserve(items.size());
+    for (const auto& item : items) converted.push_back(convert(item));
+    using Result = decltype(out_.CreateVector(converted));
+    return converted.empty() ? Result() : out_.CreateVector(converted);
+  }
+
+  auto Texts(const std::vector<std::string>& texts) {
+    return List(texts, [&](const std::string& text) { return Text(text); });
+  }
+
+  Offset<qm::IntList> Add(const Ints& values) {
+    if (!FitsIn<int32_t>(values))
+      return qm::CreateIntListDirect(out_, nullptr, &values);
+    const std::vector<int32_t> narrow(values.begin(), values.end());
+    return qm::CreateIntListDirect(out_, &narrow);
+  }
+
+  Offset<qm::FloatList> Add(const Floats& values) {
+    if (!FitsIn<float>(values))
+      return qm::CreateFloatListDirect(out_, nullptr, &values);
+    const std::vector<float> narrow(values.begin(), values.end());
+    return qm::CreateFloatListDirect(out_, &narrow);
+  }
+
+  Offset<qm::IntValue> Add(int64_t value) {
+    return qm::CreateIntValue(out_, value);
+  }
+
+  Offset<qm::FloatValue> Add(double value) {
+    return qm::CreateFloatValue(out_, std::bit_cast<uint64_t>(value));
+  }
+
+  Offset<qm::StringValue> Add(const std::string& value) {
+    return qm::CreateStringValue(out_, Text(value));
+  }
+
+  Offset<qm::TensorValue> Add(const Tensor& tensor) {
+    const absl::string_view bytes = tensor.bytes();
+    const auto [blob, added] =
+        blob_indices_.try_emplace({bytes.data(), bytes.size()}, blobs_.size());
+    if (added) {
+      blobs_.push_back(qm::CreateBlob(
+          out_, out_.CreateVector(tensor.data<uint8_t>(), bytes.size())));
+    }
+    return qm::CreateTensorValue(out_, AddType(tensor.type()), blob->second);
+  }
+
+  Offset<qm::TensorType> AddType(const TensorType& type) {
+    const Quantization& q = type.quantization;
+    const auto scalar = Text(NameOf(type.scalar));
+    const auto shape = Add(type.shape);
+    Offset<qm::FloatList> scales;
+    Offset<qm::IntList> zero_points;
+    if (!q.empty()) scales = Add(q.scales);
+    if (q.zero_points != Ints(q.scales.size()))
+      zero_points = Add(q.zero_points);
+    return qm::CreateTensorType(out_, scalar, shape, scales, zero_points,
+                                q.axis);
+  }
+
+  auto AddAttributes(const Attributes& attributes) {
+    return List(attributes, [&](const auto& entry) {
+      const auto name = Text(entry.first);
+      return std::visit(
+          [&](const auto& value) { return Named(name, Add(value)); },
+          entry.second);
+    });
+  }
+
+  template <typename Table>
+  Offset<qm::Attribute> Named(Offset<flatbuffers::String> name,
+                              Offset<Table> value) {
+    return qm::CreateAttribute(out_, name, qm::ValueTraits<Table>::enum_value,
+                               value.Union());
+  }
+
+  Offset<qm::Node> AddNode(const Node& node) {
+    const NodeSpec& spec = node.spec();
+    owners_.insert(node.op().owner());
+    const auto graphs = List(
+        spec.graphs, [&](const auto& nested) { return AddGraph(*nested); });
+    const auto name = Text(spec.name);
+    const auto op = Text(spec.op);
+    const auto operands = List(spec.operands, [](const Node* x) {
+      return static_cast<uint32_t>(x->index());
+    });
+    const auto attributes = AddAttributes(spec.attributes);
+    const auto types =
+        List(node.type().elements(), [&](const TensorType& type) {
+          // A constant's scales are in its value.
+          return AddType(
+              node.Is("constant") ? TensorType{type.scalar, type.shape} : type);
+        });
+    const auto sources = Texts(spec.sources);
+    const auto backend = Text(spec.backend);
+    const auto annotations = AddAttributes(spec.annotations);
+    return qm::CreateNode(out_, name, op, operands, attributes, types,
+                          node.type().is_tuple(), graphs, sources, backend,
+                          annotations);
+  }
+
+  uint32_t AddGraph(const Graph& graph) {
+    const auto nodes =
+        List(graph.nodes(), [&](const Node* node) { return AddNode(*node); });
+    const auto names = Texts(graph.output_names());
+    graphs_.push_back(
+        qm::CreateGraph(out_, nodes, graph.result().index(), names));
+    return graphs_.size() - 1;
+  }
+
+  flatbuffers::FlatBufferBuilder out_;
+  std::vector<Offset<qm::Graph>> graphs_;
+  std::vector<Offset<qm::Blob>> blobs_;
+  std::map<std::pair<const char*, size_t>, uint32_t> blob_indices_;
+  std::set<std::string> owners_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::string> SerializeQm(const Graph& graph) {
+  int64_t data_bytes = 0;
+  WalkNodes(graph, [&](const Node& node) {
+    for (const auto& entry : node.spec().attributes) {
+      const auto* tensor = std::get_if<Tensor>(&entry.second);
+      if (tensor != nullptr) data_bytes += tensor->type().bytes();
+    }
+  });
+  // FlatBuffers ends at 2 GiB, and the graph needs room too.
+  QMILL_REQUIRE(data_bytes <= int64_t{1792} << 20,
+                "the constants are over the limit of 1.75 GiB for a .qm file");
+  return Guarded([&]() -> absl::StatusOr<std::string> {
+    Writer writer;
+    const flatbuffers::FlatBufferBuilder& model = writer.Write(graph);
+    const uint8_t* data = model.GetBufferPointer();
+    flatbuffers::FlatBufferBuilder file(model.GetSize() + 64);
+    file.ForceVectorAlignment(model.GetSize(), 1, 8);
+    const auto bytes = file.CreateVector(data, model.GetSize());
+    qm::FinishFileBuffer(
+        file, qm::CreateFile(file, kQmFormatVersion,
+                             crc32_z(0, data, model.GetSize()), bytes));
+    return std::string(reinterpret_cast<const char*>(file.GetBufferPointer()),
+                       file.GetSize());
+  });
+}
+
+}  // namespace qmill

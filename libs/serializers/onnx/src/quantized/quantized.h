@@ -1,0 +1,16 @@
+#ifndef QMILL_SERIALIZERS_ONNX_QUANTIZED_QUANTIZED_H_
+#define QMILL_SERIALIZERS_ONNX_QUANTIZED_QUANTIZED_H_
+
+#include "source_node.h"
+
+namespace qmill::onnx_import {
+
+void AddQuantizedConverters(Converters& converters);
+
+// Turns the quantize and dequantize nodes of an imported graph, and the float
+// operators between them, into integer operators.
+absl::Status RecoverIntegerOperators(Graph& graph);
+
+}  // namespace qmill::onnx_import
+
+#endif  // QMILL_SERIALIZERS_ONNX_QUANTIZED_QUANTIZED_H_

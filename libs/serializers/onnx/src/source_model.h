@@ -1,0 +1,48 @@
+#ifndef QMILL_SERIALIZERS_ONNX_SOURCE_MODEL_H_
+#define QMILL_SERIALIZERS_ONNX_SOURCE_MODEL_H_
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "qmill/ir/attribute.h"
+#include "qmill/ir/format.h"
+
+// An ONNX file in plain types, so that only one source file sees protobuf.
+namespace qmill::onnx_import {
+
+struct NodeRecord {
+  std::string op;  // "Conv", or "domain::Op" outside the standard domain.
+  std::string name;
+  std::vector<std::string> inputs;  // An empty name is an input left out.
+  std::vector<std::string> outputs;
+  // Put off, so that a node which is not imported cannot fail.
+  std::function<absl::StatusOr<Attributes>()> read_attributes;
+};
+
+struct InputRecord {
+  std::string name;
+  absl::StatusOr<ScalarType> scalar;
+  // Absent if even the rank is unknown. A symbolic size is -1.
+  std::optional<Shape> shape;
+  std::vector<std::string> symbols;  // By axis.
+};
+
+struct SourceModel {
+  int64_t opset = 0;
+  std::vector<InputRecord> inputs;  // Without those that are initializers.
+  std::vector<std::string> outputs;
+  std::vector<NodeRecord> nodes;
+  std::map<std::string, std::function<absl::StatusOr<Tensor>()>> initializers;
+};
+
+absl::StatusOr<SourceModel> ParseModel(const ModelFile& file);
+
+// Every floating-point type becomes float32.
+absl::StatusOr<ScalarType> ScalarTypeOf(int64_t onnx_type);
+
+}  // namespace qmill::onnx_import
+
+#endif  // QMILL_SERIALIZERS_ONNX_SOURCE_MODEL_H_

@@ -1,0 +1,13 @@
+#ifndef QMILL_TRANSFORMS_REGISTER_H_
+#define QMILL_TRANSFORMS_REGISTER_H_
+
+#include "qmill/ir/registry.h"
+
+namespace qmill {
+
+// Registers the built-in passes. Run them by name with RunPass.
+absl::Status RegisterTransforms(Registry& registry);
+
+}  // namespace qmill
+
+#endif  // QMILL_TRANSFORMS_REGISTER_H_

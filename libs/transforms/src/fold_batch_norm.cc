@@ -1,0 +1,69 @@
+#include "passes.h"
+#include "qmill/ir/facets.h"
+
+namespace qmill {
+namespace {
+
+NodeOr OpenBatchNorm(const Node& node, Rewriter& rewriter) {
+  if (!node.Is("batch_norm")) return nullptr;
+  return node.op().Find<Decompose>()->build(node, rewriter);
+}
+
+// A float conv2d or dense that nothing else reads, with constant parameters.
+bool CanAbsorb(const Node& node, const Rewriter& rewriter) {
+  return (node.Is("conv2d") || node.Is("dense")) &&
+         node.scalar() == ScalarType::kFloat32 && !node.Has("clip") &&
+         rewriter.HasOneUse(node) && node.operand(1).constant() != nullptr &&
+         node.operand(2).constant() != nullptr;
+}
+
+bool IsPerChannelConstant(const Node& node) {
+  return node.constant() != nullptr && node.tensor().elements() > 0 &&
+         node.tensor().elements() == node.tensor().channels();
+}
+
+// Folds a per-channel mul, add or sub into the layer before it.
+NodeOr FoldAffine(const Node& node, Rewriter& rewriter) {
+  const bool scales = node.Is("mul");
+  if (!scales && !node.Is("add") && !node.Is("sub")) return nullptr;
+  const int side =
+      node.Is("sub") || CanAbsorb(node.operand(0), rewriter) ? 0 : 1;
+  const Node& layer = node.operand(side);
+  const Node& other = node.operand(1 - side);
+  if (!CanAbsorb(layer, rewriter) || !IsPerChannelConstant(other) ||
+      layer.shape() != node.shape()) {
+    return nullptr;
+  }
+
+  const std::vector<float> values = other.constant()->ToFloats();
+  // A new constant, as another layer may share the old one.
+  const auto updated = [&](const Node& parameter) {
+    std::vector<float> data = parameter.constant()->ToFloats();
+    const size_t row = data.size() / std::max<int64_t>(parameter.shape()[0], 1);
+    const float sign = node.Is("sub") ? -1 : 1;
+    for (size_t i = 0; i < data.size(); ++i) {
+      const float value = values[i / row % values.size()];
+      data[i] = scales ? data[i] * value : data[i] + sign * value;
+    }
+    return rewriter.Constant(Tensor::FromFloats(parameter.tensor(), data));
+  };
+  rewriter.Absorb(layer);
+  NodeSpec spec = Rewriter::Like(layer);
+  if (scales) {
+    QMILL_ASSIGN_OR_RETURN(spec.operands[1], updated(layer.operand(1)));
+  }
+  QMILL_ASSIGN_OR_RETURN(spec.operands[2], updated(layer.operand(2)));
+  if (node.Has("clip")) spec.attributes["clip"] = node.FloatList("clip");
+  return rewriter.Add(std::move(spec));
+}
+
+}  // namespace
+
+PassDef FoldBatchNormPass() {
+  return PatternPass("fold-batch-norm",
+                     "Folds batch norms, and other scales and offsets, into "
+                     "weights and biases",
+                     {OpenBatchNorm, FoldAffine});
+}
+
+}  // namespace qmill

@@ -1,0 +1,28 @@
+#ifndef QMILL_TRANSFORMS_PASSES_H_
+#define QMILL_TRANSFORMS_PASSES_H_
+
+#include <string>
+#include <utility>
+
+#include "qmill/ir/pass.h"
+#include "qmill/ir/rewriter.h"
+
+namespace qmill {
+
+PassDef CalibratePass();
+PassDef CancelTransposesPass();
+PassDef CanonicalizePass();
+PassDef FoldBatchNormPass();
+PassDef FuseActivationsPass();
+PassDef FuseRequantizePass();
+PassDef HoistRequantizePass();
+PassDef QuantizePass();
+PassDef SimplifyPass();
+
+// A pass without options that sweeps the graph with each pattern in turn.
+PassDef PatternPass(std::string name, std::string summary,
+                    std::vector<Rewriter::Pattern> patterns);
+
+}  // namespace qmill
+
+#endif  // QMILL_TRANSFORMS_PASSES_H_

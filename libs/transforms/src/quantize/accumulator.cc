@@ -1,0 +1,101 @@
+#include "quantize/accumulator.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "qmill/ir/operators.h"
+
+namespace qmill {
+namespace {
+
+// The bias and the products each keep to 2^29, which leaves the sum a spare
+// bit.
+constexpr double kSumBudget = 0x1p29;
+
+// The least scale at which the weights fit int8 and the sum fits its budget.
+Floats LeastScales(const std::vector<float>& weights,
+                   const std::vector<float>& bias, const TensorType& input) {
+  const size_t row = weights.size() / std::max<size_t>(bias.size(), 1);
+  const bool sums_in_int32 = input.scalar != ScalarType::kInt16;
+  Floats scales;
+  for (size_t c = 0; c < bias.size(); ++c) {
+    double largest = 0;
+    double total = 0;
+    for (const double weight : absl::MakeSpan(weights).subspan(c * row, row)) {
+      largest = std::max(largest, std::fabs(weight));
+      total += std::fabs(weight);
+    }
+    scales.push_back(std::max(
+        {largest / 127, sums_in_int32 ? total * 255 / kSumBudget : 0,
+         std::fabs(bias[c]) / input.quantization.scale() / kSumBudget}));
+  }
+  // A channel of zeros is exact at any scale, so it takes an ordinary one.
+  const double widest = scales.empty() ? 0 : std::ranges::max(scales);
+  std::ranges::replace(scales, 0.0, widest > 0 ? widest : 1.0 / 127);
+  return scales;
+}
+
+// Widens each scale until the ratio to the output is a power of two. Gives
+// nothing if a ratio is too large to be a right shift.
+std::optional<Requantization> FoldRatios(const TensorType& input,
+                                         const TensorType& output,
+                                         Floats& scales) {
+  // The zero point, shifted left, must fit in the bias.
+  constexpr int kMaxShift = 21;
+  const double unit = output.quantization.scale() / input.quantization.scale();
+  Requantization folded{.to = output.scalar,
+                        .method = RequantizeMethod::kArithFolded,
+                        .multipliers = Ints(scales.size(), 1),
+                        .clamp = IntegerRangeOf(output.scalar),
+                        .quantization = output.quantization};
+  for (const double scale : scales) {
+    folded.shifts.push_back(std::min(std::ilogb(unit / scale), kMaxShift));
+    if (folded.shifts.back() < 2) return std::nullopt;
+  }
+  for (size_t c = 0; c < scales.size(); ++c) {
+    scales[c] = std::ldexp(unit, -folded.shifts[c]);
+  }
+  return folded;
+}
+
+}  // namespace
+
+Accumulator QuantizeAccumulator(const Node& layer, const Scheme& scheme,
+                                const TensorType& input,
+                                const TensorType* fold_for) {
+  const std::vector<float> weights = layer.operand(1).constant()->ToFloats();
+  const std::vector<float> bias = layer.operand(2).constant()->ToFloats();
+  Floats scales = LeastScales(weights, bias, input);
+  if (!scheme.per_channel && !scales.empty()) {
+    scales = {std::ranges::max(scales)};
+  }
+  for (double& scale : scales) scale = scheme.RoundScale(scale);
+
+  Accumulator result;
+  if (fold_for != nullptr) result.folded = FoldRatios(input, *fold_for, scales);
+  const int64_t axis = scheme.per_channel ? 0 : -1;
+  result.weights = Tensor::FromReal({ScalarType::kInt8,
+                                     layer.operand(1).shape(),
+                                     {scales, Ints(scales.size()), axis}},
+                                    weights);
+
+  Quantization sum{scales, Ints(scales.size()), axis};
+  for (size_t c = 0; c < scales.size(); ++c) {
+    sum.scales[c] *= input.quantization.scale();
+    if (result.folded) {
+      sum.zero_points[c] = fold_for->quantization.zero_point()
+                           << result.folded->shifts[c];
+    }
+  }
+  Ints stored;
+  for (size_t c = 0; c < bias.size(); ++c) {
+    stored.push_back(std::llround(bias[c] / sum.scale(c)) + sum.zero_point(c));
+  }
+  result.bias = Tensor::FromInts(
+      {AccumulatorOf(input.scalar), layer.operand(2).shape(), sum}, stored);
+  result.sum = std::move(sum);
+  if (scheme.per_channel) result.sum.axis = layer.tensor().rank() - 1;
+  return result;
+}
+
+}  // namespace qmill

@@ -1,0 +1,207 @@
+#include "quantize/plan.h"
+
+#include <algorithm>
+#include <cmath>
+#include <ranges>
+
+#include "qmill/analysis/evaluation.h"
+
+namespace qmill {
+namespace {
+
+using Kind = QuantRule::Kind;
+
+bool GivesFloat(const Node& node) {
+  return !node.type().is_tuple() && node.scalar() == ScalarType::kFloat32;
+}
+
+bool IsFloatOperator(const Node& node) {
+  return !node.op().Has(kStructural) &&
+         std::ranges::count(node.type().elements(), ScalarType::kFloat32,
+                            &TensorType::scalar) > 0;
+}
+
+bool IsFinite(const Node* node) {
+  if (node->constant() == nullptr) {
+    return node->Annotation<int64_t>(annotation::kNotFinite) == nullptr;
+  }
+  return std::ranges::all_of(node->constant()->ToFloats(),
+                             [](float value) { return std::isfinite(value); });
+}
+
+// Why the node cannot take its scheme's type; empty if it can.
+std::string Obstacle(const Node& node, const Scheme& scheme) {
+  const auto* rule = node.op().Find<QuantRule>();
+  if (scheme.activations == ScalarType::kFloat32)
+    return "the options ask for it";
+  if (rule != nullptr && rule->kind == Kind::kStayFloat) {
+    return "the operator asks for it";
+  }
+  if (node.type().is_tuple() || node.op().nested_graphs() > 0 ||
+      node.op().Has(kConverts) || node.operands().empty() ||
+      !GivesFloat(node.operand(0)) ||
+      (rule == nullptr && scheme.is_integer())) {
+    return absl::StrCat(node.op().name(), " has no ",
+                        NameOf(scheme.activations), " form");
+  }
+  if (!scheme.is_integer()) return "";
+  if (!IsFinite(&node) || !std::ranges::all_of(node.operands(), IsFinite)) {
+    return "it takes or gives values that are not finite";
+  }
+  if (rule->kind == Kind::kAccumulate &&
+      (node.operands().size() != 3 || node.operand(1).constant() == nullptr ||
+       node.operand(2).constant() == nullptr)) {
+    return "its weights or bias are not constant";
+  }
+  if (!rule->check) return "";
+  return std::string(rule->check(node, scheme.activations).message());
+}
+
+// Whether one scale for all operands would cost one of them two bits or more.
+bool JoinsUnlikeRanges(const Node& node) {
+  Floats widths;
+  for (const Node* operand : node.operands()) {
+    const auto* range = operand->Annotation<Floats>(annotation::kRange);
+    if (range != nullptr && range->size() == 2) {
+      widths.push_back((*range)[1] - (*range)[0]);
+    }
+  }
+  return !widths.empty() &&
+         std::ranges::max(widths) >= 4 * std::ranges::min(widths);
+}
+
+class Planner {
+ public:
+  Planner(const Graph& graph, Plan& plan)
+      : graph_(graph), plan_(plan), overridden_(graph.nodes().size()) {}
+
+  absl::Status Run(const Options& options) {
+    plan_.nodes.assign(graph_.nodes().size(), {plan_.base});
+    for (const Options& entry : options.Records("overrides")) {
+      QMILL_RETURN_IF_ERROR(Override(entry));
+    }
+    for (const Node* node : graph_.nodes()) {
+      for (const Node* operand : node->operands()) {
+        Of(*operand).users.push_back(node);
+      }
+      Choose(*node);
+    }
+    if (!plan_.integer_io) KeepEndingsInFloat();
+    KeepIdleMovesInFloat();
+    return absl::OkStatus();
+  }
+
+ private:
+  NodePlan& Of(const Node& node) { return plan_.nodes[node.index()]; }
+
+  bool IsFloat32(const Node& node) {
+    return Of(node).scheme.activations == ScalarType::kFloat32;
+  }
+
+  void LeaveInFloat(const Node& node, std::string why) {
+    Of(node).scheme.activations = ScalarType::kFloat32;
+    Of(node).rule = nullptr;
+    Of(node).why_float = std::move(why);
+  }
+
+  absl::Status Override(const Options& entry) {
+    const std::string glob = entry.String("match");
+    QMILL_REQUIRE(!glob.empty(), "an override needs 'match'");
+    bool matched = false;
+    std::vector<std::string> names;
+    for (const Node* node : graph_.nodes()) {
+      if (node->op().Has(kStructural) && !node->Is("placeholder")) continue;
+      names.insert(names.end(), node->sources().begin(), node->sources().end());
+      if (node->sources().empty()) names.push_back(node->name());
+      if (!MatchesGlob(*node, glob)) continue;
+      QMILL_ASSIGN_OR_RETURN(Of(*node).scheme, Of(*node).scheme.With(entry));
+      overridden_[node->index()] = matched = true;
+    }
+    if (matched) return absl::OkStatus();
+    return InContext(UnknownName("layer", glob, names),
+                     "an override matches nothing");
+  }
+
+  void Choose(const Node& node) {
+    NodePlan& own = Of(node);
+    if (!IsFloatOperator(node)) {
+      const bool integer_input =
+          plan_.integer_io && node.Is("placeholder") && GivesFloat(node);
+      if (!integer_input) LeaveInFloat(node, "");
+      return;
+    }
+    // Moving data is no reason to change its precision.
+    if (node.op().Has(kMovesData) && node.operands().size() == 1 &&
+        !overridden_[node.index()] && !IsFloat32(node.operand(0))) {
+      own.scheme = Of(node.operand(0)).scheme;
+    }
+    if (std::string why = Obstacle(node, own.scheme); !why.empty()) {
+      LeaveInFloat(node, std::move(why));
+    } else if (own.scheme.is_integer()) {
+      own.rule = node.op().Find<QuantRule>();
+    }
+  }
+
+  void KeepEndingsInFloat() {
+    // Whether only data movement lies between the node and the outputs.
+    std::vector<bool> ends(graph_.nodes().size());
+    for (const Node* node : std::views::reverse(graph_.nodes())) {
+      ends[node->index()] =
+          std::ranges::all_of(Of(*node).users, [&](const Node* user) {
+            return ends[user->index()] &&
+                   (user->Is("tuple") || user->op().Has(kMovesData));
+          });
+      const auto* rule = node->op().Find<QuantRule>();
+      if (!ends[node->index()] || rule == nullptr || IsFloat32(*node) ||
+          overridden_[node->index()]) {
+        continue;
+      }
+      if (rule->float_at_output) {
+        LeaveInFloat(*node, "it ends the model, and the outputs are float");
+      } else if (Of(*node).rule != nullptr &&
+                 rule->kind == Kind::kUnifyInputs && JoinsUnlikeRanges(*node)) {
+        LeaveInFloat(*node, "it joins outputs of unlike ranges");
+      }
+    }
+  }
+
+  // Quantizing only to move data from float to float would round for nothing.
+  void KeepIdleMovesInFloat() {
+    std::vector<bool> moves_float(graph_.nodes().size());
+    for (const Node* node : graph_.nodes()) {
+      moves_float[node->index()] =
+          node->op().Has(kMovesData) && !IsFloat32(*node) &&
+          !overridden_[node->index()] &&
+          std::ranges::any_of(node->operands(), [&](const Node* operand) {
+            return GivesFloat(*operand) && operand->constant() == nullptr &&
+                   (IsFloat32(*operand) || moves_float[operand->index()]);
+          });
+    }
+    for (const Node* node : std::views::reverse(graph_.nodes())) {
+      if (moves_float[node->index()] &&
+          std::ranges::all_of(Of(*node).users, [&](const Node* user) {
+            return IsFloat32(*user);
+          })) {
+        LeaveInFloat(*node, "it only moves data between float nodes");
+      }
+    }
+  }
+
+  const Graph& graph_;
+  Plan& plan_;
+  std::vector<bool> overridden_;
+};
+
+}  // namespace
+
+absl::StatusOr<Plan> Plan::Make(const Graph& graph, const Options& options) {
+  Plan plan;
+  QMILL_ASSIGN_OR_RETURN(plan.base, Scheme().With(options));
+  plan.integer_io = options.String("io") == "integer";
+  QMILL_REQUIRE(!plan.integer_io || plan.base.is_integer(),
+                "io: integer needs int8 or int16 activations");
+  QMILL_RETURN_IF_ERROR(Planner(graph, plan).Run(options));
+  return plan;
+}
+
+}  // namespace qmill

@@ -1,0 +1,36 @@
+#ifndef QMILL_TRANSFORMS_QUANTIZE_PLAN_H_
+#define QMILL_TRANSFORMS_QUANTIZE_PLAN_H_
+
+#include <string>
+#include <vector>
+
+#include "qmill/ir/facets.h"
+#include "quantize/scheme.h"
+
+namespace qmill {
+
+struct NodePlan {
+  Scheme scheme;
+  // Set for every node that is to be an integer operator.
+  const QuantRule* rule = nullptr;
+  // Set for a float operator that stays in float32.
+  std::string why_float;
+  std::vector<const Node*> users;
+};
+
+// Decides the precision of each node of a flat float graph, by node index.
+struct Plan {
+  std::vector<NodePlan> nodes;
+  // The pass's own scheme, which integer inputs and outputs fall back on.
+  Scheme base;
+  bool integer_io = false;
+
+  static absl::StatusOr<Plan> Make(const Graph& graph, const Options& options);
+  const NodePlan& operator[](const Node& node) const {
+    return nodes[node.index()];
+  }
+};
+
+}  // namespace qmill
+
+#endif  // QMILL_TRANSFORMS_QUANTIZE_PLAN_H_

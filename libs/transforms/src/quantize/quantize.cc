@@ -1,0 +1,298 @@
+#include <algorithm>
+
+#include "passes.h"
+#include "qmill/analysis/counts.h"
+#include "qmill/ir/operators.h"
+#include "quantize/accumulator.h"
+#include "quantize/lookup_table.h"
+#include "quantize/plan.h"
+
+namespace qmill {
+namespace {
+
+using Kind = QuantRule::Kind;
+
+// Builds the quantized graph that a plan describes. Each value is made once, in
+// the type that its operator gives, and converted for each user that wants
+// another.
+class Quantizer {
+ public:
+  Quantizer(const Graph& graph, const Plan& plan)
+      : graph_(graph),
+        plan_(plan),
+        builder_(graph.registry()),
+        values_(graph.nodes().size()) {}
+
+  absl::StatusOr<Graph> Run() {
+    for (const Node* node : graph_.nodes()) builder_.ReserveName(node->name());
+    for (const Node* node : graph_.nodes()) {
+      if (node == &graph_.result() && node->Is("tuple")) break;
+      const NodeOr built = Build(*node);
+      if (!built.ok()) return InContext(built.status(), node->Describe());
+      values_[node->index()].node = *built;
+    }
+    QMILL_ASSIGN_OR_RETURN(Graph quantized,
+                           builder_.Finish(Result(), graph_.output_names()));
+    quantized.RemoveDeadNodes();
+    return quantized;
+  }
+
+ private:
+  struct Value {
+    const Node* node = nullptr;
+    std::optional<Requantization> folded;
+    // Conversions of a narrow or float value, which its users share.
+    std::vector<const Node*> conversions;
+  };
+
+  static bool IsConvertible(const Node& value) {
+    return !value.type().is_tuple() && value.scalar() == ScalarType::kFloat32;
+  }
+
+  // The scheme in which a value is narrowed for a float user, or an output.
+  const Scheme& OwnScheme(const Node& value) const {
+    const Scheme& scheme = plan_[value].scheme;
+    return scheme.is_integer() ? scheme : plan_.base;
+  }
+
+  // The narrow type in which `user` takes a wide value; null is an output.
+  absl::StatusOr<TensorType> NarrowType(const Node& value,
+                                        const Node* user) const {
+    if (user == nullptr || plan_[*user].rule == nullptr) {
+      return OwnScheme(value).TypeOf(value);
+    }
+    const NodePlan& plan = plan_[*user];
+    QMILL_ASSIGN_OR_RETURN(
+        TensorType type,
+        plan.scheme.TypeOf(plan.rule->kind == Kind::kUnifyInputs ? *user
+                                                                 : value));
+    type.shape = value.shape();
+    return type;
+  }
+
+  NodeOr Requantized(const Node& value, const TensorType& type) {
+    const Value& made = values_[value.index()];
+    const NodePlan& plan = plan_[value];
+    const bool wide = IsWide(made.node->scalar());
+    std::optional<Requantization> stage = made.folded;
+    if (!stage) {
+      const int64_t divisor =
+          wide && plan.rule->divisor ? plan.rule->divisor(value) : 1;
+      QMILL_ASSIGN_OR_RETURN(
+          stage, Requantization::Between(made.node->tensor(), type,
+                                         plan.scheme.method, divisor));
+    }
+    NodeSpec spec{.op = wide ? "requantize" : "rescale",
+                  .operands = {made.node}};
+    if (wide) {
+      stage->clamp = QuantizeBounds(ClipOf(value), type);
+      spec.name = value.name();
+    }
+    stage->AttachTo(spec);
+    return builder_.Add(std::move(spec));
+  }
+
+  NodeOr Convert(const Node& value, const TensorType& type) {
+    const Node* made = values_[value.index()].node;
+    if (const Tensor* constant = value.constant()) {
+      return builder_.Constant(Tensor::FromReal(type, constant->ToFloats()));
+    }
+    if (IsFloat(made->scalar())) {
+      return IsFloat(type.scalar)
+                 ? builder_.Cast(made, type.scalar)
+                 : builder_.Quantize(made, type.scalar, type.quantization);
+    }
+    if (!IsFloat(type.scalar)) return Requantized(value, type);
+    // Only narrow data may leave an accelerator.
+    if (IsWide(made->scalar())) {
+      QMILL_ASSIGN_OR_RETURN(const TensorType narrow,
+                             NarrowType(value, nullptr));
+      QMILL_ASSIGN_OR_RETURN(made, Requantized(value, narrow));
+    }
+    return builder_.Dequantize(made, type.scalar);
+  }
+
+  NodeOr In(const TensorType& type, const Node& value) {
+    Value& made = values_[value.index()];
+    if (made.node->tensor() == type) return made.node;
+    for (const Node* conversion : made.conversions) {
+      if (conversion->tensor() == type) return conversion;
+    }
+    builder_.SetSources(value.sources());
+    QMILL_ASSIGN_OR_RETURN(const Node* converted, Convert(value, type));
+    // Each use gets a requantize of its own; hoisting merges them.
+    if (!converted->Is("requantize")) made.conversions.push_back(converted);
+    return converted;
+  }
+
+  NodeOr IntegerOperand(const Node& value, const Node& user) {
+    const NodePlan& plan = plan_[user];
+    const TensorType& made = values_[value.index()].node->tensor();
+    const bool suits =
+        made.scalar == plan.scheme.activations &&
+        plan.rule->kind != Kind::kUnifyInputs &&
+        (!plan.scheme.is_symmetric() || made.quantization.zero_point() == 0);
+    if (suits) return In(made, value);
+    QMILL_ASSIGN_OR_RETURN(const TensorType type, NarrowType(value, &user));
+    return In(type, value);
+  }
+
+  NodeOr Operand(const Node& user, size_t i) {
+    const Node& value = user.operand(i);
+    const NodePlan& plan = plan_[user];
+    const auto* rule = user.op().Find<QuantRule>();
+    // Weights are quantized with their layer, and a float bias stays float32.
+    const bool is_parameter = rule != nullptr &&
+                              rule->kind == Kind::kAccumulate &&
+                              i >= (plan.rule != nullptr ? 1 : 2);
+    if (!IsConvertible(value)) return values_[value.index()].node;
+    if (is_parameter) return In(value.tensor(), value);
+    if (plan.rule != nullptr) return IntegerOperand(value, user);
+    return In({plan.scheme.activations, value.shape()}, value);
+  }
+
+  // The one type in which all users take the node's wide result, if there is
+  // one.
+  absl::StatusOr<std::optional<TensorType>> OnlyNeed(const Node& node) const {
+    std::vector<const Node*> users = plan_[node].users;
+    if (&node == &graph_.result()) users.push_back(nullptr);
+    std::optional<TensorType> only;
+    for (const Node* user : users) {
+      QMILL_ASSIGN_OR_RETURN(const TensorType type, NarrowType(node, user));
+      if (only && type != *only) return std::nullopt;
+      only = type;
+    }
+    return only;
+  }
+
+  NodeOr BuildAccumulator(const Node& node, const Node* x) {
+    const Scheme& scheme = plan_[node].scheme;
+    std::optional<TensorType> fold_for;
+    if (scheme.method == RequantizeMethod::kArithFolded &&
+        scheme.activations == ScalarType::kInt8) {
+      QMILL_ASSIGN_OR_RETURN(fold_for, OnlyNeed(node));
+    }
+    Accumulator parts = QuantizeAccumulator(node, scheme, x->tensor(),
+                                            fold_for ? &*fold_for : nullptr);
+    values_[node.index()].folded = std::move(parts.folded);
+    Attributes attributes = node.spec().attributes;
+    attributes.erase("clip");
+    if (const int64_t zero_point = x->tensor().quantization.zero_point()) {
+      attributes["input_zero_point"] = zero_point;
+    }
+    return builder_.Op(
+        node.op().name(),
+        {x, builder_.Constant(parts.weights), builder_.Constant(parts.bias)},
+        std::move(attributes), std::move(parts.sum));
+  }
+
+  NodeOr BuildInteger(const Node& node,
+                      const std::vector<const Node*>& operands) {
+    const NodePlan& plan = plan_[node];
+    if (plan.rule->kind == Kind::kAccumulate) {
+      return BuildAccumulator(node, operands[0]);
+    }
+    if (plan.rule->kind == Kind::kLookupTable) {
+      QMILL_ASSIGN_OR_RETURN(const TensorType result, plan.scheme.TypeOf(node));
+      return BuildLookupTable(node, operands[0], result, builder_);
+    }
+    if (plan.rule->lower) return plan.rule->lower(node, operands, builder_);
+    NodeSpec spec = Rewriter::Like(node);
+    spec.operands = operands;
+    return builder_.Add(std::move(spec));
+  }
+
+  NodeOr Build(const Node& node) {
+    const NodePlan& plan = plan_[node];
+    NodeSpec spec = node.spec();
+    for (size_t i = 0; i < spec.operands.size(); ++i) {
+      QMILL_ASSIGN_OR_RETURN(spec.operands[i], Operand(node, i));
+    }
+    builder_.SetSources(node.sources());
+    if (plan.rule != nullptr) {
+      const int64_t first_new = builder_.size();
+      QMILL_ASSIGN_OR_RETURN(const Node* made,
+                             BuildInteger(node, spec.operands));
+      QMILL_REQUIRE(made != nullptr && !made->tensor().quantization.empty(),
+                    "its quantization rule gave no quantized node");
+      // The name of a wide value goes to its first requantization.
+      if (made->index() >= first_new) {
+        builder_.Label(*made,
+                       node.name() + (IsWide(made->scalar()) ? "/sum" : ""),
+                       spec.annotations);
+      }
+      return made;
+    }
+    if (node.Is("placeholder") && IsConvertible(node) && plan_.integer_io) {
+      QMILL_ASSIGN_OR_RETURN(spec.type, OwnScheme(node).TypeOf(node));
+    } else if (IsHalfFloat(plan.scheme.activations)) {
+      for (auto& [name, value] : spec.attributes) {
+        const auto* tensor = std::get_if<Tensor>(&value);
+        if (tensor == nullptr || !IsFloat(tensor->scalar())) continue;
+        value = Tensor::FromFloats({plan.scheme.activations, tensor->shape()},
+                                   tensor->ToFloats());
+      }
+    }
+    if (!plan.why_float.empty()) {
+      spec.annotations[annotation::kWhyFloat] = plan.why_float;
+    }
+    return builder_.Add(std::move(spec));
+  }
+
+  NodeOr Output(const Node& value) {
+    const Node* made = values_[value.index()].node;
+    if (!IsConvertible(value)) return made;
+    if (!plan_.integer_io) return In(value.tensor(), value);
+    if (IsNarrow(made->scalar())) return made;
+    QMILL_ASSIGN_OR_RETURN(const TensorType type, NarrowType(value, nullptr));
+    return In(type, value);
+  }
+
+  NodeOr Result() {
+    const Node& result = graph_.result();
+    if (!result.Is("tuple")) return Output(result);
+    std::vector<const Node*> outputs;
+    for (const Node* value : result.operands()) {
+      QMILL_ASSIGN_OR_RETURN(outputs.emplace_back(), Output(*value));
+    }
+    return builder_.Copy(result, std::move(outputs));
+  }
+
+  const Graph& graph_;
+  const Plan& plan_;
+  GraphBuilder builder_;
+  std::vector<Value> values_;
+};
+
+absl::StatusOr<bool> Quantize(Graph& graph, const Options& options,
+                              PassContext&) {
+  if (IsQuantized(graph)) return false;
+  QMILL_ASSIGN_OR_RETURN(const Graph flat, InlineRegions(graph));
+  QMILL_ASSIGN_OR_RETURN(const Plan plan, Plan::Make(flat, options));
+  QMILL_ASSIGN_OR_RETURN(graph, Quantizer(flat, plan).Run());
+  return true;
+}
+
+}  // namespace
+
+PassDef QuantizePass() {
+  std::vector<OptionSpec> per_layer = Scheme::OptionSpecs(false);
+  per_layer.insert(per_layer.begin(),
+                   {"match", OptionKind::kString, "",
+                    "A shell pattern for names in the source model"});
+  std::vector<OptionSpec> options = Scheme::OptionSpecs(true);
+  options.push_back({"io",
+                     OptionKind::kString,
+                     "float",
+                     "The type of the model's inputs and outputs",
+                     {"float", "integer"}});
+  options.push_back({.name = "overrides",
+                     .kind = OptionKind::kRecords,
+                     .help = "Options for some layers; later entries win",
+                     .fields = std::move(per_layer)});
+  return {"quantize",
+          "Makes a calibrated float graph integer or bfloat16, layer by layer",
+          Quantize, std::move(options)};
+}
+
+}  // namespace qmill

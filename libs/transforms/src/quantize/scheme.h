@@ -1,0 +1,38 @@
+#ifndef QMILL_TRANSFORMS_QUANTIZE_SCHEME_H_
+#define QMILL_TRANSFORMS_QUANTIZE_SCHEME_H_
+
+#include <vector>
+
+#include "qmill/ir/options.h"
+#include "qmill/ir/requantization.h"
+
+namespace qmill {
+
+// How one node is to be quantized.
+struct Scheme {
+  ScalarType activations = ScalarType::kInt8;
+  bool symmetric = false;
+  bool per_channel = true;
+  bool power_of_two = false;
+  RequantizeMethod method = RequantizeMethod::kDoubleRound;
+
+  // The options that the pass and each of its overrides share. Only the pass's
+  // have defaults.
+  static std::vector<OptionSpec> OptionSpecs(bool with_defaults);
+  // This scheme, changed by the options that are set.
+  absl::StatusOr<Scheme> With(const Options& options) const;
+
+  bool is_integer() const { return !IsFloat(activations); }
+  bool is_symmetric() const {
+    return symmetric || activations == ScalarType::kInt16;
+  }
+  // The nearest scale that is allowed and not smaller.
+  double RoundScale(double scale) const;
+  // The type in which a node of this scheme takes or gives the value of a float
+  // node, from its calibrated range or its constant.
+  absl::StatusOr<TensorType> TypeOf(const Node& value) const;
+};
+
+}  // namespace qmill
+
+#endif  // QMILL_TRANSFORMS_QUANTIZE_SCHEME_H_

@@ -1,0 +1,10 @@
+qmill_add_plugin(mla
+  SOURCES mla/batch.cc mla/plugin.cc mla/target.cc
+  USES qmill::ir qmill::backends)
+qmill_add_data(targets mla/mla.yaml)
+
+qmill_add_plugin(ev
+  SOURCES ev/add_preprocessing.cc ev/plugin.cc ev/preprocess.cc ev/tessellate.cc
+  USES qmill::ir qmill::backends)
+
+install(TARGETS qmill_plugin_mla qmill_plugin_ev DESTINATION lib/qmill/plugins)

@@ -1,0 +1,74 @@
+#include "batch.h"
+
+#include <algorithm>
+
+#include "qmill/ir/builder.h"
+
+namespace qmill::mla {
+namespace {
+
+bool WorksAlongAxisZero(const Node& node) {
+  return std::ranges::any_of(
+      node.op().attributes(), [&](const AttributeSpec& spec) {
+        return spec.role == AttributeRole::kAxes && node.Has(spec.name) &&
+               (std::holds_alternative<Ints>(spec.default_value)
+                    ? std::ranges::count(node.IntList(spec.name), 0) > 0
+                    : node.Int(spec.name) == 0);
+      });
+}
+
+// The node for a batch. Its type proves that samples stay apart: axis 0 goes
+// from 1 to `size`, and no other changes.
+NodeOr Batched(const Node& node, NodeSpec spec, int64_t size,
+               GraphBuilder& builder) {
+  std::vector<TensorType> expected = node.type().elements();
+  for (TensorType& type : expected) {
+    QMILL_REQUIRE(type.rank() > 0 && type.shape[0] == 1, "its shape ",
+                  ToString(type.shape), " does not start with a batch of 1");
+    type.shape[0] = size;
+  }
+  // A gather from a constant table takes its batch from the indices.
+  QMILL_REQUIRE(!WorksAlongAxisZero(node) ||
+                    (node.Is("gather") && node.operand(0).Is("constant")),
+                "it works along the batch axis");
+  if (node.Is("placeholder")) spec.type = expected[0];
+  if (Ints shape = node.IntList("shape"); !shape.empty()) {
+    shape[0] = size;
+    spec.attributes["shape"] = std::move(shape);
+  }
+  QMILL_ASSIGN_OR_RETURN(const Node* batched, builder.Add(std::move(spec)));
+  QMILL_REQUIRE(batched->type().elements() == expected,
+                "it moves the batch axis");
+  return batched;
+}
+
+}  // namespace
+
+absl::Status SetBatchSize(Graph& graph, int64_t size) {
+  if (std::ranges::all_of(graph.inputs(), [&](const Node* input) {
+        return !input->shape().empty() && input->shape()[0] == size;
+      })) {
+    return absl::OkStatus();
+  }
+  GraphBuilder builder(graph.registry());
+  std::vector<const Node*> copies;
+  for (const Node* node : graph.nodes()) {
+    NodeSpec spec = node->spec();
+    bool has_batch = node->Is("placeholder");
+    for (const Node*& operand : spec.operands) {
+      has_batch |= copies[operand->index()]->type() != operand->type();
+      operand = copies[operand->index()];
+    }
+    const NodeOr copy = has_batch
+                            ? Batched(*node, std::move(spec), size, builder)
+                            : builder.Add(std::move(spec));
+    QMILL_RETURN_IF_ERROR(InContext(copy.status(), "batch_size ", size,
+                                    " does not suit ", node->Describe()));
+    copies.push_back(*copy);
+  }
+  QMILL_ASSIGN_OR_RETURN(graph, builder.Finish(copies[graph.result().index()],
+                                               graph.output_names()));
+  return absl::OkStatus();
+}
+
+}  // namespace qmill::mla

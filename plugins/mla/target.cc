@@ -1,0 +1,137 @@
+#include "target.h"
+
+#include <algorithm>
+
+#include "qmill/ir/operators.h"
+#include "qmill/ir/requantization.h"
+
+namespace qmill::mla {
+namespace {
+
+bool Lists(const Options& target, const char* key, absl::string_view name) {
+  return std::ranges::count(target.StringList(key), name) > 0;
+}
+
+bool Allows(const Options& target, const char* key, absl::string_view name) {
+  return !target.Has(key) || Lists(target, key, name);
+}
+
+absl::Status CheckLimit(const Options& target, const char* key,
+                        const char* what, int64_t value) {
+  QMILL_REQUIRE(!target.Has(key) || value <= target.Int(key), what, " ", value,
+                " is over ", key, ", ", target.Int(key));
+  return absl::OkStatus();
+}
+
+absl::Status CheckTypes(const Node& node, const Options& target) {
+  const auto check = [&](const TensorType& type,
+                         bool may_be_wide) -> absl::Status {
+    const bool is_activation =
+        IsNarrow(type.scalar) || type.scalar == ScalarType::kBfloat16;
+    QMILL_REQUIRE(
+        (may_be_wide && IsWide(type.scalar)) ||
+            (is_activation && Allows(target, "types", NameOf(type.scalar))),
+        "takes no ", NameOf(type.scalar));
+    return absl::OkStatus();
+  };
+  for (const Node* operand : node.operands()) {
+    // Biases and indices have types of their own.
+    if (operand != node.operands()[0] && operand->constant() != nullptr)
+      continue;
+    QMILL_RETURN_IF_ERROR(check(operand->tensor(), node.Is("requantize")));
+  }
+  for (const TensorType& type : node.type().elements()) {
+    QMILL_RETURN_IF_ERROR(check(type, node.op().Has(kOutputStage)));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckWindow(const Node& node, const Options& target) {
+  const bool pools = node.Is("max_pool") || node.Is("avg_pool");
+  if (!pools && !node.Is("conv2d")) return absl::OkStatus();
+  const auto [rows, columns] = Window::Of(node);
+  const int64_t kernel = std::max(rows.kernel, columns.kernel);
+  if (pools) {
+    return rows.IsGlobal() && columns.IsGlobal()
+               ? absl::OkStatus()
+               : CheckLimit(target, "max_pool_window", "window", kernel);
+  }
+  const int64_t groups = node.Int("groups");
+  QMILL_REQUIRE(target.Bool("grouped_convolution") || groups == 1 ||
+                    groups == node.operand(0).tensor().channels(),
+                "takes no grouped convolution, other than depthwise");
+  QMILL_RETURN_IF_ERROR(CheckLimit(target, "max_kernel", "kernel", kernel));
+  QMILL_RETURN_IF_ERROR(CheckLimit(target, "max_stride", "stride",
+                                   std::max(rows.stride, columns.stride)));
+  return CheckLimit(target, "max_dilation", "dilation",
+                    std::max(rows.dilation, columns.dilation));
+}
+
+absl::Status CheckAxes(const Node& node, const Options& target) {
+  const std::string& op = node.op().name();
+  QMILL_REQUIRE(!Lists(target, "channel_axis_only", op) ||
+                    node.Int("axis") == node.tensor().rank() - 1,
+                op, " must be on the channel axis");
+  const Ints& permutation = node.IntList("permutation");
+  const bool touches_batch = (node.Has("axis") && node.Int("axis") == 0) ||
+                             (!permutation.empty() && permutation[0] != 0);
+  QMILL_REQUIRE(!touches_batch || !Lists(target, "keeps_batch_axis", op), op,
+                " must leave the batch axis alone");
+  QMILL_REQUIRE(!node.Is("slice") || !target.Bool("positive_slice_steps") ||
+                    std::ranges::all_of(node.IntList("steps"),
+                                        [](int64_t s) { return s > 0; }),
+                "slice steps must be positive");
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+std::vector<OptionSpec> TargetSpecs() {
+  using enum OptionKind;
+  return {
+      {"name", kString, "", "Stored in each region"},
+      {"types",
+       kStrings,
+       "",
+       "The types of activations",
+       {"int4", "int8", "uint8", "int16", "bfloat16"}},
+      {"operators", kStrings, "", "The operators that it runs"},
+      {"requantization", kStrings, "", "The methods that it has",
+       RequantizeMethodNames()},
+      {"max_kernel", kInt, "", "Of a convolution"},
+      {"max_stride", kInt, "", "Of a convolution"},
+      {"max_dilation", kInt, "", "Of a convolution"},
+      {"grouped_convolution", kBool, "true",
+       "Whether it has groups other than depthwise"},
+      {"max_pool_window", kInt, "", "Unless the window is global"},
+      {"max_channels", kInt, "", "The last axis of a result"},
+      {"max_rank", kInt, "", "Of a result"},
+      {"channel_axis_only", kStrings, "",
+       "Operators that work on the last axis only"},
+      {"keeps_batch_axis", kStrings, "", "Operators that may not touch axis 0"},
+      {"positive_slice_steps", kBool, "false",
+       "Whether a slice must run forward"},
+      {"memory_bytes", kInt, "",
+       "The most that a region's tensors may need at once"},
+  };
+}
+
+absl::Status CheckNode(const Node& node, const Options& target) {
+  QMILL_REQUIRE(!node.operands().empty() && node.op().nested_graphs() == 0 &&
+                    Allows(target, "operators", node.op().name()),
+                "has no ", node.op().name());
+  QMILL_RETURN_IF_ERROR(CheckTypes(node, target));
+  if (const auto stage = Requantization::Of(node)) {
+    QMILL_REQUIRE(Allows(target, "requantization", NameOf(stage->method)),
+                  "has no ", NameOf(stage->method),
+                  "; change quantize.requantization");
+  }
+  QMILL_RETURN_IF_ERROR(
+      CheckLimit(target, "max_rank", "rank", node.tensor().rank()));
+  QMILL_RETURN_IF_ERROR(CheckLimit(target, "max_channels", "channel count",
+                                   node.tensor().channels()));
+  QMILL_RETURN_IF_ERROR(CheckWindow(node, target));
+  return CheckAxes(node, target);
+}
+
+}  // namespace qmill::mla

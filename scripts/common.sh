@@ -1,0 +1,45 @@
+# shellcheck shell=bash
+# Shared by the other scripts, which source it. Leaves the shell in the
+# repository's root.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+BUILD_PACKAGES=(
+  ccache cmake g++ lld ninja-build pkg-config
+  flatbuffers-compiler libabsl-dev libbenchmark-dev libboost-dev libcli11-dev
+  libflatbuffers-dev libgmock-dev libgtest-dev libhwy-dev libonnx-dev
+  libprotobuf-dev libpthreadpool-dev librapidcheck-dev libstb-dev
+  libyaml-cpp-dev libzip-dev nlohmann-json3-dev zlib1g-dev
+)
+
+# Installs those of the given Debian packages that are missing.
+install_packages() {
+  local package missing=() as_root=()
+  for package in "$@"; do
+    if [[ $(dpkg-query -W -f='${db:Status-Status}' "$package" 2>/dev/null) != installed ]]; then
+      missing+=("$package")
+    fi
+  done
+  ((${#missing[@]} > 0)) || return 0
+  ((EUID == 0)) || as_root=(sudo)
+  echo "Installing ${missing[*]}" >&2
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+}
+
+# Builds the given targets of the release preset, or all of them.
+build_release() {
+  install_packages "${BUILD_PACKAGES[@]}"
+  cmake --preset release --log-level=WARNING >/dev/null
+  cmake --build --preset release --parallel "$(nproc)" --target "${@:-all}"
+}
+
+# Puts the pinned Python packages into build/venv.
+install_python() {
+  install_packages ca-certificates python3-venv
+  cmp -s scripts/requirements.txt build/venv/requirements.txt && return 0
+  /usr/bin/python3 -m venv build/venv
+  build/venv/bin/pip install --quiet -r scripts/requirements.txt
+  cp scripts/requirements.txt build/venv/requirements.txt
+}

@@ -1,0 +1,10 @@
+#!/usr/bin/env bash
+# Installs what is missing, builds everything, and runs the tests. Set
+# QMILL_CORPUS to include those on real models.
+source "$(dirname "$0")/common.sh"
+
+install_packages libonnx-testdata
+install_python
+build_release
+ctest --test-dir build/release --parallel "$(nproc)" --output-on-failure --progress
+build/venv/bin/pytest -q -rs tests/python

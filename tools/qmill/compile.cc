@@ -1,0 +1,118 @@
+// The commands that transform or convert a model.
+
+#include <algorithm>
+#include <iostream>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
+#include "qmill/analysis/counts.h"
+#include "qmill/ir/text.h"
+#include "reports.h"
+#include "workspace.h"
+
+namespace qmill::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int64_t kCheckedBatches = 32;
+constexpr double kPoorSqnrDb = 15;
+
+bool TakeSameShapes(const Graph& a, const Graph& b) {
+  return std::ranges::equal(a.inputs(), b.inputs(), {}, &Node::shape,
+                            &Node::shape);
+}
+
+absl::StatusOr<Evaluation> CompareWithFloat(Graph compiled, Graph source,
+                                            const Workspace& workspace) {
+  PassContext quiet;
+  QMILL_RETURN_IF_ERROR(RunPass("simplify", source, quiet).status());
+  QMILL_ASSIGN_OR_RETURN(const LoadedModel model,
+                         workspace.Load(std::move(compiled)));
+  QMILL_ASSIGN_OR_RETURN(const LoadedModel reference,
+                         workspace.Load(std::move(source)));
+  QMILL_ASSIGN_OR_RETURN(const auto data, workspace.Data(model.graph));
+  const Runnable against = reference.runnable();
+  return EvaluateModel(model.runnable(), *data, {&against, kCheckedBatches});
+}
+
+}  // namespace
+
+absl::Status Compile(const Arguments& arguments) {
+  QMILL_ASSIGN_OR_RETURN(const auto workspace, Workspace::Open(arguments));
+  QMILL_ASSIGN_OR_RETURN(
+      const Pipeline pipeline,
+      Pipeline::Load(arguments.pipeline, workspace->plugins(),
+                     arguments.settings));
+  QMILL_ASSIGN_OR_RETURN(Graph source, workspace->Read(arguments.model));
+  QMILL_ASSIGN_OR_RETURN(const auto data, workspace->Data(source));
+  CompileSummary summary{
+      .output = arguments.output,
+      .bytes_before = fs::file_size(arguments.model),
+      .weight_bytes_before = CountGraph(source).weight_bytes};
+
+  // The check needs a graph that still takes the data, which one with
+  // pre-processing or another batch size does not.
+  Graph graph = source.Clone();
+  Graph checked = source.Clone();
+  bool follows = true;
+  PassContext context = workspace->Context(data.get());
+  const auto keep = [&](const Graph& now) {
+    follows = follows && TakeSameShapes(now, source) &&
+              (!IsQuantized(checked) ||
+               std::ranges::equal(now.inputs(), checked.inputs(), {},
+                                  &Node::type, &Node::type));
+    if (follows) checked = now.Clone();
+  };
+  QMILL_RETURN_IF_ERROR(
+      InContext(pipeline.Run(graph, context, keep), arguments.model));
+  if (data != nullptr && !IsQuantized(source)) {
+    QMILL_ASSIGN_OR_RETURN(
+        summary.against_float,
+        CompareWithFloat(std::move(checked), std::move(source), *workspace));
+  }
+
+  QMILL_RETURN_IF_ERROR(WriteModel(graph, "qm", arguments.output));
+  if (fs::is_regular_file(arguments.output))
+    summary.bytes_after = fs::file_size(arguments.output);
+  PrintCompileSummary(graph, summary);
+  if (summary.against_float && *summary.against_float->sqnr_db < kPoorSqnrDb) {
+    Warn(
+        absl::StrFormat("an SQNR of %.1f dB is poor. Check that the data is "
+                        "scaled as the model expects; "
+                        "then try -p int16, or overrides for single layers",
+                        *summary.against_float->sqnr_db));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Opt(const Arguments& arguments) {
+  QMILL_ASSIGN_OR_RETURN(const auto workspace, Workspace::Open(arguments));
+  QMILL_RETURN_IF_ERROR(workspace->LoadStandardPlugins());
+  QMILL_ASSIGN_OR_RETURN(
+      const Pipeline pipeline,
+      Pipeline::FromPasses(arguments.passes, workspace->registry(),
+                           arguments.settings));
+  QMILL_ASSIGN_OR_RETURN(Graph graph, workspace->Read(arguments.model));
+  QMILL_ASSIGN_OR_RETURN(const auto data, workspace->Data(graph));
+  PassContext context = workspace->Context(data.get());
+  // As comments, so that all of the output is still text IR.
+  context.print = [](absl::string_view text) {
+    for (const absl::string_view line :
+         absl::StrSplit(text, '\n', absl::SkipEmpty())) {
+      std::cout << "# " << line << "\n";
+    }
+  };
+  QMILL_RETURN_IF_ERROR(
+      InContext(pipeline.Run(graph, context), arguments.model));
+  std::cout << PrintText(graph);
+  return absl::OkStatus();
+}
+
+absl::Status Export(const Arguments& arguments) {
+  QMILL_ASSIGN_OR_RETURN(const auto workspace, Workspace::Open(arguments));
+  QMILL_ASSIGN_OR_RETURN(const Graph graph, workspace->Read(arguments.model));
+  return WriteModel(graph, arguments.format, arguments.output);
+}
+
+}  // namespace qmill::cli

@@ -1,0 +1,194 @@
+#include <CLI/CLI.hpp>
+#include <iostream>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "commands.h"
+
+namespace qmill::cli {
+namespace {
+
+constexpr int kFailure = 1;
+constexpr int kWrongUsage = 2;
+
+using Command = absl::Status (*)(const Arguments&);
+
+void ParseShapes(const std::vector<std::string>& texts, ReadOptions& options) {
+  for (const std::string& text : texts) {
+    const size_t equals = text.rfind('=');
+    bool ok = equals != std::string::npos;
+    Shape& shape = options.shapes[text.substr(0, equals)] = {};
+    const std::string sizes = text.substr(equals + 1);
+    for (const absl::string_view size :
+         absl::StrSplit(sizes, ',', absl::SkipEmpty())) {
+      ok = ok && absl::SimpleAtoi(size, &shape.emplace_back()) &&
+           shape.back() > 0;
+    }
+    if (!ok)
+      throw CLI::ValidationError("--shape",
+                                 "expected NAME=1,3,224,224, not " + text);
+  }
+}
+
+class CommandLine {
+ public:
+  CommandLine() : app_("qmill: a quantizing neural-network compiler", "qmill") {
+    app_.set_version_flag("--version", "qmill " QMILL_VERSION);
+    app_.require_subcommand(1);
+
+    CLI::App& compile =
+        AddModelCommand("compile", "Quantize and partition a model", Compile);
+    AddData(compile, "-c,--calibration", "Calibration data");
+    compile
+        .add_option("-p,--pipeline", arguments_.pipeline,
+                    "A built-in name or a YAML file")
+        ->capture_default_str();
+    AddSettings(compile);
+    AddOutput(compile, "The .qm to write");
+
+    CLI::App& run =
+        AddModelCommand("run", "Run a model, and save its outputs", Run);
+    AddData(run, "-i,--input", "Input data")->required();
+    AddOutput(run, "The .npz to write");
+    AddReference(run);
+    run.add_option("--dump", arguments_.dump,
+                   "Also save the tensors that match a pattern");
+
+    CLI::App& eval = AddModelCommand("eval", "Measure accuracy", Eval);
+    AddData(eval, "-d,--data", "Evaluation data")->required();
+    eval.add_option("--against", arguments_.against, "A model to compare with");
+    AddReference(eval);
+    AddJson(eval);
+
+    CLI::App& bench = AddModelCommand("bench", "Measure latency", Bench);
+    bench.add_option("--seconds", arguments_.seconds, "How long to run")
+        ->check(CLI::Range(0.0, 3600.0))
+        ->capture_default_str();
+    AddJson(bench);
+
+    AddJson(AddModelCommand(
+        "inspect", "Show what a model holds, and where it runs", Inspect));
+
+    CLI::App& convert =
+        AddModelCommand("export", "Write a model in another format", Export);
+    convert
+        .add_option("-f,--format", arguments_.format,
+                    "See 'qmill list formats'")
+        ->required();
+    AddOutput(convert, "The file to write");
+
+    CLI::App& opt =
+        AddModelCommand("opt", "Run passes, and print text IR", Opt);
+    AddList(opt, "--passes", arguments_.passes, "See 'qmill list passes'")
+        ->delimiter(',');
+    AddData(opt, "-c,--calibration", "Calibration data");
+    AddSettings(opt);
+
+    AddCommand("list", "List what is built in or loaded", List)
+        .add_option("TOPIC", arguments_.topic)
+        ->check(CLI::IsMember(
+            {"ops", "passes", "backends", "formats", "pipelines"}))
+        ->required();
+  }
+
+  int Main(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+      ParseShapes(shapes_, arguments_.read);
+    } catch (const CLI::ParseError& error) {
+      return app_.exit(error) == 0 ? 0 : kWrongUsage;
+    }
+    absl::Status status = Guarded([&] { return command_(arguments_); });
+    if (status.ok() && !std::cout.flush())
+      status = Invalid("cannot write to stdout");
+    if (status.ok()) return 0;
+    std::cerr << "error: " << status.message() << "\n";
+    return kFailure;
+  }
+
+ private:
+  // A flag that may be repeated, and takes one argument each time.
+  template <typename List>
+  static CLI::Option* AddList(CLI::App& command, const char* flag, List& list,
+                              const char* help) {
+    return command.add_option(flag, list, help)->allow_extra_args(false);
+  }
+
+  CLI::App& AddCommand(const char* name, const char* help, Command function) {
+    CLI::App& command = *app_.add_subcommand(name, help);
+    command.callback([this, function] { command_ = function; });
+    AddList(command, "--plugin", arguments_.plugins,
+            "Load a plugin, by name or path");
+    command.add_option("--threads", arguments_.threads, "Threads to run on")
+        ->check(CLI::Range(1, 1024))
+        ->capture_default_str();
+    return command;
+  }
+
+  CLI::App& AddModelCommand(const char* name, const char* help,
+                            Command function) {
+    CLI::App& command = AddCommand(name, help, function);
+    command
+        .add_option("MODEL", arguments_.model,
+                    "A .onnx, .tflite, .qm or .qmir file")
+        ->required();
+    AddList(command, "--shape", shapes_, "An input's shape: NAME=1,3,224,224");
+    AddList(command, "--outputs", arguments_.read.outputs,
+            "Cut the graph at these tensors")
+        ->delimiter(',');
+    return command;
+  }
+
+  CLI::Option* AddData(CLI::App& command, const char* flag,
+                       const std::string& help) {
+    CLI::Option* data =
+        command
+            .add_option(
+                flag, arguments_.data,
+                help + ": a .npy, a .npz, or a folder of those or of images")
+            ->check([](const std::string& path) {
+              return path.empty() ? "the path is empty" : "";
+            });
+    ImageOptions& images = arguments_.images;
+    AddList(command, "--mean", images.normalization.mean,
+            "Images: subtract from 0..255")
+        ->delimiter(',');
+    AddList(command, "--std", images.normalization.deviation,
+            "Images: then divide")
+        ->delimiter(',');
+    command.add_flag("--bgr", images.bgr, "Images: the model wants BGR");
+    command.add_option("--resize", images.resize, "Images: how to fit them")
+        ->check(CLI::IsMember(ImageFit::Modes()))
+        ->capture_default_str();
+    return data;
+  }
+
+  void AddSettings(CLI::App& command) {
+    AddList(command, "--set", arguments_.settings,
+            "Set an option: PASS.OPTION=VALUE");
+  }
+  void AddOutput(CLI::App& command, const char* help) {
+    command.add_option("-o,--output", arguments_.output, help)->required();
+  }
+  void AddReference(CLI::App& command) {
+    command.add_flag("--reference", arguments_.reference,
+                     "Use the plain evaluator");
+  }
+  void AddJson(CLI::App& command) {
+    command.add_flag("--json", arguments_.json, "Print JSON");
+  }
+
+  CLI::App app_;
+  Arguments arguments_;
+  std::vector<std::string> shapes_;
+  Command command_ = nullptr;
+};
+
+}  // namespace
+}  // namespace qmill::cli
+
+// NOLINTNEXTLINE(bugprone-exception-escape): only a mistake in a flag's
+// definition throws.
+int main(int argc, char** argv) {
+  return qmill::cli::CommandLine().Main(argc, argv);
+}

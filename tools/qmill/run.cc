@@ -1,0 +1,110 @@
+// The commands that run a model, or plan to.
+
+#include <algorithm>
+#include <chrono>
+#include <random>
+
+#include "qmill/backends/session.h"
+#include "qmill/ir/arithmetic.h"
+#include "reports.h"
+#include "workspace.h"
+
+namespace qmill::cli {
+namespace {
+
+// Integers with no scale may be indices, for which only 0 is safe.
+std::vector<Tensor> RandomInputs(const Graph& graph) {
+  std::mt19937 random;
+  std::vector<Tensor> inputs;
+  for (const Node* input : graph.inputs()) {
+    for (const TensorType& type : input->type().elements()) {
+      Range range;
+      if (IsFloat(type.scalar)) range.max = 1;
+      if (IsNarrow(type.scalar)) range = RangeOf(type.scalar);
+      std::uniform_real_distribution<float> uniform(range.min, range.max);
+      std::vector<float> values(type.elements());
+      std::ranges::generate(values, [&] { return uniform(random); });
+      inputs.push_back(Tensor::FromFloats(type, values));
+    }
+  }
+  return inputs;
+}
+
+// The time of each of at least `least` runs, sorted.
+absl::StatusOr<Floats> TimeRuns(Executor& session,
+                                const std::vector<Tensor>& inputs,
+                                double seconds, size_t least) {
+  using Clock = std::chrono::steady_clock;
+  Floats times;
+  for (double total = 0; total < seconds * 1000 || times.size() < least;
+       total += times.back()) {
+    const Clock::time_point start = Clock::now();
+    QMILL_RETURN_IF_ERROR(session.Run(inputs));
+    times.push_back(
+        std::chrono::duration<double, std::milli>(Clock::now() - start)
+            .count());
+  }
+  std::ranges::sort(times);
+  return times;
+}
+
+}  // namespace
+
+absl::Status Run(const Arguments& arguments) {
+  QMILL_ASSIGN_OR_RETURN(const auto workspace, Workspace::Open(arguments));
+  QMILL_ASSIGN_OR_RETURN(const LoadedModel model,
+                         workspace->Load(arguments.model));
+  QMILL_ASSIGN_OR_RETURN(const auto data, workspace->Data(model.graph));
+  QMILL_ASSIGN_OR_RETURN(
+      const NamedTensors arrays,
+      CollectOutputs(model.runnable(), *data, arguments.dump));
+  return WriteNpz(arguments.output, arrays);
+}
+
+absl::Status Eval(const Arguments& arguments) {
+  QMILL_ASSIGN_OR_RETURN(const auto workspace, Workspace::Open(arguments));
+  QMILL_ASSIGN_OR_RETURN(const LoadedModel model,
+                         workspace->Load(arguments.model));
+  QMILL_ASSIGN_OR_RETURN(const auto data, workspace->Data(model.graph));
+  std::optional<LoadedModel> other;
+  std::optional<Runnable> against;
+  if (!arguments.against.empty()) {
+    QMILL_ASSIGN_OR_RETURN(other, workspace->Load(arguments.against));
+    against.emplace(other->runnable());
+  }
+  QMILL_ASSIGN_OR_RETURN(
+      const Evaluation evaluation,
+      EvaluateModel(model.runnable(), *data, {against ? &*against : nullptr}));
+  if (!evaluation.top1 && !against) {
+    Warn("the data has no labels; add an array 'y', or compare with --against");
+  }
+  PrintEvaluation(evaluation, arguments.json);
+  return absl::OkStatus();
+}
+
+absl::Status Bench(const Arguments& arguments) {
+  QMILL_ASSIGN_OR_RETURN(const auto workspace, Workspace::Open(arguments));
+  QMILL_ASSIGN_OR_RETURN(const Graph graph,
+                         workspace->ReadToRun(arguments.model));
+  QMILL_ASSIGN_OR_RETURN(const auto program, CompileForHost(graph));
+  QMILL_ASSIGN_OR_RETURN(const auto session,
+                         program->NewSession(arguments.threads));
+  const std::vector<Tensor> inputs = RandomInputs(graph);
+  QMILL_RETURN_IF_ERROR(
+      TimeRuns(*session, inputs, arguments.seconds / 10, 1).status());
+  QMILL_ASSIGN_OR_RETURN(Floats times,
+                         TimeRuns(*session, inputs, arguments.seconds, 5));
+  PrintTiming({program->isa(), arguments.threads, std::move(times)},
+              arguments.json);
+  return absl::OkStatus();
+}
+
+absl::Status Inspect(const Arguments& arguments) {
+  QMILL_ASSIGN_OR_RETURN(const auto workspace, Workspace::Open(arguments));
+  QMILL_ASSIGN_OR_RETURN(const Graph graph, workspace->Read(arguments.model));
+  QMILL_ASSIGN_OR_RETURN(const auto program, CompileForHost(graph, "scalar"));
+  PrintInspection(graph, program->arena_bytes(), arguments.json);
+  return absl::OkStatus();
+}
+
+}  // namespace qmill::cli
