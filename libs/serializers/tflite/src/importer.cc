@@ -1,11 +1,274 @@
+#include <algorithm>
+#include <ranges>
+
+#include "absl/strings/str_join.h"
+#include "qmill/ir/facets.h"
+#include "qmill/ir/format.h"
 #include "qmill/serializers/tflite/tflite.h"
 #include "qmill/serializers/tflite/version.h"
+#include "source_node.h"
 
 namespace qmill {
+namespace tflite_import {
+namespace {
+
+// A plugin's operator takes floats, whatever the file's types.
+NodeOr ConvertTo(const OpDef* op, SourceNode& node) {
+  NodeSpec spec{.op = op->name()};
+  QMILL_ASSIGN_OR_RETURN(spec.attributes, node.record().ReadCustomOptions());
+  for (size_t i = 0; i < node.inputs().size(); ++i) {
+    QMILL_ASSIGN_OR_RETURN(spec.operands.emplace_back(), node.Real(i));
+  }
+  return node.Add(std::move(spec));
+}
+
+class ConverterTable {
+ public:
+  explicit ConverterTable(const Registry& registry) {
+    AddLayerConverters(builtin_);
+    AddMathConverters(builtin_);
+    AddShapeConverters(builtin_);
+    for (const OpDef* op : registry.ops()) {
+      for (const ImportAs* facet : op->FindAll<ImportAs>()) {
+        if (facet->format != "tflite") continue;
+        added_[facet->name] = {0, std::bind_front(ConvertTo, op)};
+      }
+    }
+  }
+
+  // Null if the operator is not supported.
+  const Converter* Find(const NodeRecord& node) const {
+    if (added_.contains(node.op)) return &added_.at(node.op);
+    if (node.is_custom || !builtin_.contains(node.op)) return nullptr;
+    return &builtin_.at(node.op);
+  }
+
+ private:
+  Converters builtin_;
+  Converters added_;
+};
+
+absl::StatusOr<Shape> BindShape(const TensorRecord& input, const Shape& stored,
+                                const ReadOptions& options) {
+  if (const auto given = options.shapes.find(input.name);
+      given != options.shapes.end()) {
+    QMILL_REQUIRE(stored.empty() || stored.size() == given->second.size(),
+                  "it has ", stored.size(), " axes, but --shape gives ",
+                  given->second.size());
+    return given->second;
+  }
+  const Ints signature = ToInts(input.table->signature());
+  std::vector<std::string> sizes;
+  std::vector<std::string> unknown;
+  for (size_t axis = 0; axis < stored.size(); ++axis) {
+    // The converter stores 1 for a size that it does not know.
+    const bool is_open = axis > 0 && axis < signature.size() &&
+                         signature[axis] < 0 && stored[axis] <= 1;
+    sizes.push_back(is_open ? "N" : absl::StrCat(stored[axis]));
+    if (is_open) unknown.push_back(absl::StrCat("axis ", axis));
+  }
+  QMILL_REQUIRE(unknown.empty(), "no size for ", absl::StrJoin(unknown, ", "),
+                "; pass --shape ", input.name, "=", absl::StrJoin(sizes, ","),
+                " with a number for each N");
+  return stored;
+}
+
+class Importer {
+ public:
+  Importer(const SourceModel& model, const Registry& registry)
+      : model_(model),
+        converters_(registry),
+        builder_(registry),
+        values_(model.tensors.size()) {}
+
+  absl::StatusOr<Graph> Run(const ReadOptions& options) {
+    QMILL_ASSIGN_OR_RETURN(const Ints outputs, FindOutputs(options.outputs));
+    const std::vector<const NodeRecord*> nodes = NeededNodes(outputs);
+    QMILL_RETURN_IF_ERROR(CheckSupported(nodes));
+    for (const TensorRecord& tensor : model_.tensors) {
+      builder_.ReserveName(tensor.name);
+    }
+    for (const int64_t input : model_.inputs) {
+      QMILL_RETURN_IF_ERROR(InContext(AddInput(input, options), "input '",
+                                      TensorName(input), "'"));
+    }
+    for (const NodeRecord* node : nodes) {
+      QMILL_RETURN_IF_ERROR(InContext(Convert(*node), node->op, " '",
+                                      TensorName(node->outputs[0]), "'"));
+    }
+    builder_.SetSources({});
+    std::vector<const Node*> results;
+    for (const int64_t output : outputs) {
+      QMILL_ASSIGN_OR_RETURN(results.emplace_back(), Value(output));
+    }
+    QMILL_ASSIGN_OR_RETURN(
+        Graph graph,
+        builder_.Finish(
+            results.size() == 1 ? results[0] : builder_.Tuple(results),
+            TensorNames(outputs)));
+    graph.RemoveDeadNodes();
+    return graph;
+  }
+
+ private:
+  // Operators have no names of their own, and go by those of their outputs.
+  const std::string& TensorName(int64_t index) const {
+    return model_.tensors[index].name;
+  }
+
+  std::vector<std::string> TensorNames(const Ints& indices) const {
+    std::vector<std::string> names;
+    for (const int64_t index : indices) names.push_back(TensorName(index));
+    return names;
+  }
+
+  absl::StatusOr<Ints> FindOutputs(
+      const std::vector<std::string>& requested) const {
+    if (requested.empty()) return model_.outputs;
+    Ints candidates = model_.inputs;
+    for (const NodeRecord& node : model_.nodes) {
+      candidates.insert(candidates.end(), node.outputs.begin(),
+                        node.outputs.end());
+    }
+    const std::vector<std::string> names = TensorNames(candidates);
+    Ints outputs;
+    for (const std::string& name : requested) {
+      const auto it = std::ranges::find(names, name);
+      if (it == names.end()) return UnknownName("tensor", name, names);
+      outputs.push_back(candidates[it - names.begin()]);
+    }
+    return outputs;
+  }
+
+  // The nodes that the outputs depend on, in order.
+  std::vector<const NodeRecord*> NeededNodes(const Ints& outputs) const {
+    std::vector<bool> needed(model_.tensors.size());
+    for (const int64_t output : outputs) needed[output] = true;
+    std::vector<const NodeRecord*> nodes;
+    for (const NodeRecord& node : std::views::reverse(model_.nodes)) {
+      if (std::ranges::none_of(node.outputs,
+                               [&](int64_t i) -> bool { return needed[i]; })) {
+        continue;
+      }
+      for (const int64_t input : node.inputs) {
+        if (input >= 0) needed[input] = true;
+      }
+      nodes.push_back(&node);
+    }
+    std::ranges::reverse(nodes);
+    return nodes;
+  }
+
+  absl::Status CheckSupported(
+      const std::vector<const NodeRecord*>& nodes) const {
+    std::map<std::string, std::vector<const NodeRecord*>> missing;
+    for (const NodeRecord* node : nodes) {
+      if (converters_.Find(*node) == nullptr) missing[node->op].push_back(node);
+    }
+    std::string list;
+    for (const auto& [op, uses] : missing) {
+      absl::StrAppend(&list, "\n  ", op, ": ", uses.size(), ", such as '",
+                      TensorName(uses[0]->outputs[0]), "'");
+    }
+    QMILL_REQUIRE(list.empty(), "these operators are not supported:", list,
+                  "\nCut the model before them with --outputs, or add them "
+                  "with --plugin");
+    return absl::OkStatus();
+  }
+
+  absl::Status AddInput(int64_t index, const ReadOptions& options) {
+    const TensorRecord& input = model_.tensors[index];
+    QMILL_ASSIGN_OR_RETURN(TensorType type, input.ReadType());
+    QMILL_ASSIGN_OR_RETURN(type.shape, BindShape(input, type.shape, options));
+    builder_.SetSources({input.name});
+    QMILL_ASSIGN_OR_RETURN(values_[index],
+                           builder_.Placeholder(input.name, std::move(type)));
+    return absl::OkStatus();
+  }
+
+  NodeOr Value(int64_t index) {
+    if (index < 0) return nullptr;
+    if (values_[index] != nullptr) return values_[index];
+    const TensorRecord& tensor = model_.tensors[index];
+    const absl::StatusOr<Tensor> value = tensor.ReadValue();
+    QMILL_RETURN_IF_ERROR(
+        InContext(value.status(), "tensor '", tensor.name, "'"));
+    QMILL_ASSIGN_OR_RETURN(values_[index],
+                           builder_.Add({.op = "constant",
+                                         .attributes = {{"value", *value}},
+                                         .name = tensor.name}));
+    return values_[index];
+  }
+
+  absl::StatusOr<TensorType> OutputType(int64_t index) const {
+    QMILL_ASSIGN_OR_RETURN(TensorType type, model_.tensors[index].ReadType());
+    QMILL_REQUIRE(!type.quantization.per_channel(),
+                  "an output cannot have a scale for each channel");
+    type.shape.clear();
+    QMILL_RETURN_IF_ERROR(type.Validate());
+    return type;
+  }
+
+  absl::Status Convert(const NodeRecord& record) {
+    std::vector<const Node*> inputs;
+    for (const int64_t index : record.inputs) {
+      QMILL_ASSIGN_OR_RETURN(inputs.emplace_back(), Value(index));
+    }
+    std::vector<TensorType> types;
+    for (const int64_t index : record.outputs) {
+      QMILL_ASSIGN_OR_RETURN(types.emplace_back(), OutputType(index));
+    }
+    SourceNode node(record, std::move(inputs), std::move(types), builder_);
+    const Converter& converter = *converters_.Find(record);
+    for (size_t i = 0; i < converter.required_inputs; ++i) {
+      QMILL_REQUIRE(node.input(i) != nullptr, "input ", i, " is missing");
+    }
+
+    builder_.SetSources(TensorNames(record.outputs));
+    const int64_t first_new = builder_.size();
+    QMILL_ASSIGN_OR_RETURN(const Node* result, converter.convert(node));
+    std::vector<const Node*> outputs = {result};
+    if (result->Is("tuple")) {
+      outputs = result->operands();
+    } else if (result->type().is_tuple()) {
+      QMILL_ASSIGN_OR_RETURN(outputs, builder_.TupleItems(result));
+    }
+    QMILL_REQUIRE(outputs.size() == record.outputs.size(), "it gives ",
+                  outputs.size(), " outputs, but the file lists ",
+                  record.outputs.size());
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      QMILL_ASSIGN_OR_RETURN(const Node* output, node.AsOutput(outputs[i], i));
+      values_[record.outputs[i]] = output;
+      if (output->index() >= first_new) {
+        builder_.Label(*output, TensorName(record.outputs[i]), {});
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  const SourceModel& model_;
+  ConverterTable converters_;
+  GraphBuilder builder_;
+  std::vector<const Node*> values_;  // By tensor index.
+};
+
+absl::StatusOr<Graph> Import(const ModelFile& file, const ReadOptions& options,
+                             const Registry& registry) {
+  QMILL_ASSIGN_OR_RETURN(const SourceModel model, ParseModel(file.bytes));
+  return Importer(model, registry).Run(options);
+}
+
+}  // namespace
+}  // namespace tflite_import
 
 absl::Status RegisterTflite(Registry& registry) {
-  return registry.Register(kTfliteLibrary,
-                           [](Registrar&) { return absl::OkStatus(); });
+  return registry.Register(kTfliteLibrary, [](Registrar& registrar) {
+    registrar.Add(FormatDef{.name = "tflite",
+                            .summary = "TFLite models, float or quantized",
+                            .extension = ".tflite",
+                            .read = tflite_import::Import});
+    return absl::OkStatus();
+  });
 }
 
 }  // namespace qmill

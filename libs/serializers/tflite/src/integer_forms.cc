@@ -1,0 +1,208 @@
+#include "integer_forms.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "qmill/ir/facets.h"
+#include "qmill/ir/operators.h"
+#include "qmill/ir/requantization.h"
+#include "qmill/ir/rewriter.h"
+
+namespace qmill::tflite_import {
+namespace {
+
+float ScaleOf(const TensorType& type) {
+  return static_cast<float>(type.quantization.scale());
+}
+
+// Takes input 0 to the output by `ratio`, within real bounds.
+NodeOr Rescaled(SourceNode& node, double ratio, Range bounds) {
+  TensorType from = node.input(0)->tensor();
+  from.quantization.scales = {ratio * ScaleOf(node.output())};
+  QMILL_ASSIGN_OR_RETURN(Requantization stage,
+                         Requantization::Between(from, node.output()));
+  stage.clamp = QuantizeBounds(bounds, node.output(), Ties::kAwayFromZero);
+  return Folded(node.builder().Requantize(node.input(0), stage),
+                node.builder());
+}
+
+// Of each pair one is 0, and both have the output's scale, so the sum is exact.
+NodeOr JoinHalves(SourceNode& node, const NodeOr& positive,
+                  const NodeOr& negative) {
+  QMILL_RETURN_IF_ERROR(positive.status());
+  QMILL_RETURN_IF_ERROR(negative.status());
+  return Lowered(node, "add", {*positive, *negative}, {});
+}
+
+// The bias in the type and scales of the sum.
+NodeOr IntegerBias(SourceNode& node, const Node* bias, const TensorType& type) {
+  QMILL_RETURN_IF_ERROR(type.Validate());
+  if (bias == nullptr) return node.Constant(Tensor(type));
+  QMILL_REQUIRE(bias->constant() != nullptr && !IsFloat(bias->scalar()) &&
+                    bias->tensor().elements() == type.elements(),
+                "the bias must be ", type.elements(), " constant integers");
+  const Ints values = bias->constant()->ToInts();
+  for (const int64_t value : values) {
+    QMILL_REQUIRE(IntegerRangeOf(type.scalar).Contains(value), "bias ", value,
+                  " does not fit ", NameOf(type.scalar));
+  }
+  return node.Constant(Tensor::FromInts(type, values));
+}
+
+}  // namespace
+
+NodeOr Narrowed(SourceNode& node, const NodeOr& sum,
+                schema::Activation activation, int64_t divisor) {
+  if (!sum.ok()) return sum;
+  QMILL_ASSIGN_OR_RETURN(const Range bounds, FusedBounds(activation));
+  QMILL_ASSIGN_OR_RETURN(
+      Requantization stage,
+      Requantization::Between((*sum)->tensor(), node.output(),
+                              RequantizeMethod::kDoubleRound, divisor));
+  stage.clamp = QuantizeBounds(bounds, node.output(), Ties::kAwayFromZero);
+  NodeSpec spec = Rewriter::Like(**sum);
+  stage.AttachTo(spec);
+  return node.Add(std::move(spec));
+}
+
+NodeOr Lowered(SourceNode& node, const std::string& op,
+               const std::vector<const Node*>& operands, Attributes attributes,
+               schema::Activation activation) {
+  GraphBuilder& builder = node.builder();
+  NodeSpec spec{.op = op, .attributes = std::move(attributes)};
+  for (const Node* operand : operands) {
+    QMILL_ASSIGN_OR_RETURN(spec.operands.emplace_back(),
+                           builder.Dequantize(operand));
+  }
+  QMILL_ASSIGN_OR_RETURN(const Node* real, builder.Add(std::move(spec)));
+  const QuantRule& rule = *real->op().Find<QuantRule>();
+  if (rule.check) {
+    QMILL_RETURN_IF_ERROR(rule.check(*real, operands[0]->scalar()));
+  }
+  QMILL_ASSIGN_OR_RETURN(const Node* made,
+                         rule.lower(*real, operands, builder));
+  if (!IsWide(made->scalar())) return Folded(made, builder);
+  return Narrowed(node, made, activation,
+                  rule.divisor ? rule.divisor(*real) : 1);
+}
+
+NodeOr IntegerLayer(SourceNode& node, NodeSpec layer,
+                    schema::Activation activation, bool float_product) {
+  const TensorType& x = layer.operands[0]->tensor();
+  const TensorType& weights = layer.operands[1]->tensor();
+  const Quantization& q = weights.quantization;
+  QMILL_REQUIRE(HasScale(weights) && q.axis <= 0,
+                "the weights need one scale, or one for each output channel");
+  QMILL_REQUIRE(q.zero_points == Ints(q.scales.size(), q.zero_point()),
+                "the weights need one zero point for all channels");
+  if (const int64_t zero_point = x.quantization.zero_point()) {
+    layer.attributes["input_zero_point"] = zero_point;
+  }
+  if (q.zero_point() != 0) {
+    layer.attributes["weight_zero_point"] = q.zero_point();
+  }
+  Quantization sum{q.scales, Ints(q.scales.size()), q.axis};
+  for (double& scale : sum.scales) {
+    scale *= ScaleOf(x);
+    if (float_product) scale = static_cast<float>(scale);
+  }
+  QMILL_ASSIGN_OR_RETURN(
+      layer.operands[2],
+      IntegerBias(node, layer.operands[2],
+                  {AccumulatorOf(x.scalar), {weights.shape[0]}, sum}));
+  if (sum.per_channel()) sum.axis = x.rank() - 1;
+  layer.quantization = std::move(sum);
+  return Narrowed(node, node.builder().Add(std::move(layer)), activation);
+}
+
+NodeOr Tabulated(SourceNode& node, size_t i,
+                 const std::function<int64_t(int64_t)>& entry) {
+  const ScalarType to = node.output().scalar;
+  Ints entries(256);
+  std::iota(entries.begin(), entries.end(),
+            IntegerRangeOf(node.input(i)->scalar()).min);
+  for (int64_t& value : entries) value = IntegerRangeOf(to).Clamp(entry(value));
+  return node.Add(
+      {.op = "table",
+       .operands = {node.input(i)},
+       .attributes = {{"table", Tensor::FromInts({to, {256}}, entries)}},
+       .quantization = node.output().quantization});
+}
+
+NodeOr IntegerClip(SourceNode& node, Range bounds) {
+  if (node.quantization() != node.output().quantization) {
+    return Rescaled(node,
+                    ScaleOf(node.input(0)->tensor()) / ScaleOf(node.output()),
+                    bounds);
+  }
+  const IntegerRange clamp =
+      QuantizeBounds(bounds, node.output(), Ties::kAwayFromZero);
+  return node.Op("clip", {node.input(0)},
+                 {{"min", clamp.min}, {"max", clamp.max}});
+}
+
+NodeOr IntegerLeakyRelu(SourceNode& node, float alpha) {
+  const float from = ScaleOf(node.input(0)->tensor());
+  const float above = from / ScaleOf(node.output());
+  const float below = from * alpha / ScaleOf(node.output());
+  if (node.output().scalar == ScalarType::kInt16) {
+    return JoinHalves(node, Rescaled(node, above, {0, INFINITY}),
+                      Rescaled(node, below, {-INFINITY, 0}));
+  }
+  return Tabulated(node, 0, [&](int64_t stored) {
+    const int64_t x = stored - node.quantization().zero_point();
+    const FixedPoint ratio = FixedPoint::FromRatio(x >= 0 ? above : below);
+    return node.output().quantization.zero_point() +
+           DoubleRound(x, ratio.multiplier, ratio.shift);
+  });
+}
+
+NodeOr IntegerPrelu(SourceNode& node) {
+  const Quantization& x = node.quantization();
+  const Node* slopes = node.input(1);
+  if (slopes->scalar() != node.output().scalar) {
+    const TensorType type{
+        node.output().scalar, slopes->shape(),
+        Quantization::PerTensor(node.quantization(1).scale())};
+    QMILL_ASSIGN_OR_RETURN(slopes, node.Constant(Tensor::FromReal(
+                                       type, slopes->constant()->Real())));
+  }
+  QMILL_ASSIGN_OR_RETURN(
+      const Node* negative,
+      node.Op("clip", {node.input(0)}, {{"max", x.zero_point()}}));
+  return JoinHalves(
+      node, Rescaled(node, x.scale() / ScaleOf(node.output()), {0, INFINITY}),
+      Lowered(node, "mul", {negative, slopes}, {}));
+}
+
+NodeOr IntegerHardSwish(SourceNode& node) {
+  // The kernel works in Q15, on the input shifted left by 7.
+  const float fine = ScaleOf(node.input(0)->tensor()) / 128;
+  const FixedPoint to_output =
+      FixedPoint::FromRatio(fine / ScaleOf(node.output())).To16Bit();
+  const FixedPoint to_gate =
+      FixedPoint::FromRatio(fine / (3.0F / 32768)).To16Bit();
+  if (to_output.shift < 15) return nullptr;
+  const IntegerRange q15 = IntegerRangeOf(ScalarType::kInt16);
+  // x / 3, limited to [-1, 1].
+  const auto third = [&](int64_t x) {
+    const int64_t left = 15 - to_gate.shift;
+    if (left <= 0) {
+      return DivideTiesAway(SingleRound(x, to_gate.multiplier, 15),
+                            int64_t{1} << -left);
+    }
+    return q15.Clamp(
+        2 * SingleRound(q15.Clamp(x << (left - 1)), to_gate.multiplier, 15));
+  };
+  return Tabulated(node, 0, [&](int64_t stored) {
+    const int64_t x = (stored - node.quantization().zero_point()) << 7;
+    const int64_t gate = (third(x) + 32768) >> 1;
+    const int64_t gated =
+        gate * SingleRound(x, to_output.multiplier, 15) / 32768;
+    return node.output().quantization.zero_point() +
+           DivideTiesAway(gated, int64_t{1} << (to_output.shift - 15));
+  });
+}
+
+}  // namespace qmill::tflite_import
