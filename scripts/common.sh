@@ -8,7 +8,7 @@ BUILD_PACKAGES=(
   ccache cmake g++ lld ninja-build pkg-config
   flatbuffers-compiler libabsl-dev libbenchmark-dev libboost-dev libcli11-dev
   libflatbuffers-dev libgmock-dev libgtest-dev libhwy-dev libonnx-dev
-  libprotobuf-dev libpthreadpool-dev librapidcheck-dev libstb-dev
+  libprotobuf-dev libpthreadpool-dev libstb-dev
   libyaml-cpp-dev libzip-dev nlohmann-json3-dev zlib1g-dev
 )
 

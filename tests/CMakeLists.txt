@@ -1,6 +1,4 @@
 find_package(GTest REQUIRED)
-find_package(nlohmann_json REQUIRED)
-find_package(rapidcheck REQUIRED)
 include(GoogleTest)
 
 set(libraries
@@ -27,6 +25,24 @@ function(qmill_add_test name)
   add_dependencies(${name}_test qmill_plugin_mla qmill_plugin_ev)
   gtest_discover_tests(${name}_test TEST_PREFIX ${name}. DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
 endfunction()
+
+qmill_add_test(ir SOURCES ir/arithmetic_test.cc ir/graph_test.cc ir/ops_test.cc)
+qmill_add_test(transforms SOURCES
+  transforms/analysis_test.cc transforms/hoist_test.cc transforms/quantize_test.cc
+  transforms/simplify_test.cc)
+qmill_add_test(backends SOURCES
+  backends/kernels_test.cc backends/partition_test.cc backends/session_test.cc)
+qmill_add_test(driver SOURCES driver/driver_test.cc driver/formats_test.cc)
+qmill_add_test(corpus SOURCES corpus_test.cc)
+
+# One source gives a sound plugin, and one for each way of being broken.
+foreach(variant mish fails throws duplicate old_abi new_library)
+  qmill_add_plugin(${variant} SOURCES driver/test_plugin.cc USES qmill::ir)
+  target_compile_definitions(qmill_plugin_${variant} PRIVATE VARIANT="${variant}")
+  set_target_properties(qmill_plugin_${variant} PROPERTIES
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test_plugins)
+  add_dependencies(driver_test qmill_plugin_${variant})
+endforeach()
 
 add_subdirectory(onnx)
 add_subdirectory(prequantized)

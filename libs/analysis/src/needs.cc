@@ -37,6 +37,10 @@ Needs::Needs(const Graph& graph, std::vector<NeedList> result_needs) {
   }
 }
 
+bool Needs::IsNeeded(const Node& node) const {
+  return !std::ranges::all_of(Of(node), &NeedList::empty);
+}
+
 void Needs::Add(const Node& node, size_t element, const NeedList& needs) {
   NeedList& list = by_node_[node.index()][element];
   for (const Need& need : needs) {
@@ -50,8 +54,8 @@ void Needs::Add(const Node& node, size_t element, const NeedList& needs) {
 
 void Needs::PassToOperands(const Node& node) {
   const std::vector<NeedList>& own = Of(node);
+  if (!IsNeeded(node) && !node.Is("region")) return;
   if (node.Is("requantize")) {
-    if (own[0].empty()) return;
     Add(node.operand(0), 0, {{Requantization::Of(node), &node}});
   } else if (node.Is("tuple")) {
     for (size_t i = 0; i < own.size(); ++i) Add(node.operand(i), 0, own[i]);

@@ -37,8 +37,10 @@ NodeOr Fuse(const Node& node, Rewriter& rewriter) {
 }  // namespace
 
 PassDef FuseRequantizePass() {
+  // The first sweep also drops dead users, which can leave more to fuse.
   return PatternPass("fuse-requantize",
-                     "Folds a producer's only requantization into it", {Fuse});
+                     "Folds a producer's only requantization into it",
+                     {Fuse, Fuse});
 }
 
 }  // namespace qmill

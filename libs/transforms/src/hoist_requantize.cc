@@ -60,8 +60,10 @@ class Hoister {
   }
 
   absl::StatusOr<Value> Visit(const Node& node) {
+    if (!needs_.IsNeeded(node) && !node.Is("placeholder")) {
+      return Value(node.type().elements().size());
+    }
     if (node.Is("requantize")) {
-      if (needs_.Of(node)[0].empty()) return Value(1);
       const Need need{Requantization::Of(node)};
       return Value{{{{}, Find(ValueOf(node.operand(0))[0], need)}}};
     }
@@ -113,7 +115,6 @@ class Hoister {
         value[e].push_back({need, nullptr});
       }
     }
-    if (results.empty()) return value;
     QMILL_ASSIGN_OR_RETURN(
         Graph body,
         inside.builder_.Finish(

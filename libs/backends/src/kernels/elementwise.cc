@@ -227,9 +227,9 @@ std::unique_ptr<HostKernel> MakeRequantize(const Node& node, const Simd& simd) {
   const IntegerRange all = CenteredRange(source, stage.source_zero_point);
 
   // Values too large for the lanes are limited first, if they saturate anyway.
-  const int64_t spare_bits =
-      std::max<int64_t>(32 - std::ranges::min(stage.shifts), 1);
-  const int64_t limit = INT32_MAX >> spare_bits;
+  const int64_t limit =
+      INT32_MAX >>
+      std::ranges::max(MakeLaneRatios(stage, AllChannels(row), {})->left);
   const IntegerRange limited{all.Clamp(-limit - 1), all.Clamp(limit)};
   const auto result = [&](int64_t centered, int64_t channel) {
     return stage.Apply(centered + stage.source_zero_point, channel);

@@ -1,5 +1,5 @@
 #include <algorithm>
-#include <cmath>
+#include <array>
 #include <cstring>
 
 #include "ops/common.h"
@@ -24,26 +24,33 @@ struct Sampler {
   struct Sample {
     int64_t below;
     int64_t above;
-    float fraction;
+    int64_t remainder;  // The weight of `above`, over the denominator.
   };
   Sample At(int64_t i) const {
     const int64_t position =
         std::clamp<int64_t>(i * step + offset, 0, (size - 1) * denominator);
     const int64_t below = position / denominator;
-    return {below, std::min(below + 1, size - 1),
-            static_cast<float>(position % denominator) / denominator};
+    return {below, std::min(below + 1, size - 1), position % denominator};
   }
 };
 
 bool IsNearest(const Node& node) { return node.String("mode") == "nearest"; }
 
+absl::Status CheckIntegerForm(const Node& node, ScalarType) {
+  QMILL_REQUIRE(IsNearest(node) ||
+                    Product(node.IntList("denominators")) <= int64_t{1} << 46,
+                "the denominators are too large for exact integer sums");
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Type> InferResize(const Node& node) {
   TensorType type = node.operand(0).tensor();
   QMILL_REQUIRE(type.rank() == 4 && type.elements() > 0,
                 "expected an NHWC input");
-  QMILL_REQUIRE(IsNearest(node) ||
-                    (node.String("mode") == "linear" && IsFloat(type.scalar)),
-                "the mode must be nearest, or linear on floats");
+  QMILL_REQUIRE(
+      IsNearest(node) || (node.String("mode") == "linear" &&
+                          (IsFloat(type.scalar) || IsNarrow(type.scalar))),
+      "the mode must be nearest, or linear on floats or narrow integers");
   for (const char* name : {"size", "steps", "offsets", "denominators"}) {
     const Ints& pair = node.IntList(name);
     const int64_t least = absl::string_view(name) == "offsets" ? -(1 << 30) : 0;
@@ -53,8 +60,41 @@ absl::StatusOr<Type> InferResize(const Node& node) {
   }
   QMILL_REQUIRE(Product(node.IntList("denominators")) > 0,
                 "a denominator is 0");
+  if (!IsFloat(type.scalar))
+    QMILL_RETURN_IF_ERROR(CheckIntegerForm(node, type.scalar));
   std::ranges::copy(node.IntList("size"), type.shape.begin() + 1);
   return type;
+}
+
+// Pixels are top left, top right, bottom left and bottom right.
+using Corners = std::array<const std::byte*, 4>;
+using Weights = std::array<int64_t, 4>;
+
+// Integers are blended exactly, zero point and all, and rounded half away from
+// zero. With denominators of 1024 that is TFLite's arithmetic.
+template <typename T>
+void Blend(const Corners& corners, const Weights& weights, int64_t total,
+           int64_t channels, std::byte* target) {
+  using Sum = std::conditional_t<std::is_integral_v<T>, int64_t, float>;
+  std::array<Sum, 4> factors;
+  for (size_t i = 0; i < factors.size(); ++i) {
+    factors[i] =
+        static_cast<Sum>(weights[i]) / (std::is_integral_v<T> ? 1 : total);
+  }
+  for (int64_t c = 0; c < channels; ++c) {
+    Sum sum = 0;
+    for (size_t i = 0; i < factors.size(); ++i) {
+      sum += factors[i] * reinterpret_cast<const T*>(corners[i])[c];
+    }
+    if constexpr (std::is_integral_v<T>) sum = DivideTiesAway(sum, total);
+    reinterpret_cast<T*>(target)[c] = static_cast<T>(sum);
+  }
+}
+
+auto BlendFor(ScalarType type) {
+  if (IsFloat(type)) return Blend<float>;
+  if (type == ScalarType::kInt16) return Blend<int16_t>;
+  return type == ScalarType::kUint8 ? Blend<uint8_t> : Blend<int8_t>;
 }
 
 absl::Status EvaluateResize(const Node& node, Inputs in, Outputs out) {
@@ -63,6 +103,7 @@ absl::Status EvaluateResize(const Node& node, Inputs in, Outputs out) {
   const Shape& shape = out[0].shape();
   const int64_t pixel_bytes = shape[3] * SizeOf(in[0].scalar());
   const bool nearest = IsNearest(node);
+  const auto blend = BlendFor(in[0].scalar());
   std::byte* target = out[0].mutable_data();
   for (int64_t line = 0; line < shape[0] * shape[1]; ++line) {
     const Sampler::Sample y = rows.At(line % shape[1]);
@@ -77,22 +118,15 @@ absl::Status EvaluateResize(const Node& node, Inputs in, Outputs out) {
         std::memcpy(target, pixel(y.below, x.below), pixel_bytes);
         continue;
       }
-      const auto along = [&](int64_t row, int64_t c) {
-        return std::lerp(reinterpret_cast<const float*>(pixel(row, x.below))[c],
-                         reinterpret_cast<const float*>(pixel(row, x.above))[c],
-                         x.fraction);
-      };
-      for (int64_t c = 0; c < shape[3]; ++c) {
-        reinterpret_cast<float*>(target)[c] =
-            std::lerp(along(y.below, c), along(y.above, c), y.fraction);
-      }
+      const int64_t top = rows.denominator - y.remainder;
+      const int64_t left = columns.denominator - x.remainder;
+      blend({pixel(y.below, x.below), pixel(y.below, x.above),
+             pixel(y.above, x.below), pixel(y.above, x.above)},
+            {top * left, top * x.remainder, y.remainder * left,
+             y.remainder * x.remainder},
+            rows.denominator * columns.denominator, shape[3], target);
     }
   }
-  return absl::OkStatus();
-}
-
-absl::Status CheckIntegerForm(const Node& node, ScalarType) {
-  QMILL_REQUIRE(IsNearest(node), "linear resize has no integer form");
   return absl::OkStatus();
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "qmill/ir/operators.h"
 
@@ -58,6 +59,60 @@ std::optional<Requantization> FoldRatios(const TensorType& input,
   return folded;
 }
 
+// The rounding errors of one filter, and the integers that cause them.
+class FilterRounding {
+ public:
+  FilterRounding(absl::Span<const float> weights, double scale, int8_t* rounded)
+      : rounded_(rounded) {
+    for (size_t i = 0; i < weights.size(); ++i) {
+      errors_.push_back(rounded[i] - weights[i] / scale);
+    }
+  }
+
+  // Neighbouring inputs are alike, and most have a mean that is not 0, so
+  // errors that cancel do less harm than the smallest ones. This balances the
+  // taps of each of `depth` input channels, and then the whole filter.
+  void Balance(size_t depth) {
+    std::vector<size_t> spare;
+    for (size_t channel = 0; channel < depth; ++channel) {
+      std::vector<size_t> taps;
+      for (size_t i = channel; i < errors_.size(); i += depth)
+        taps.push_back(i);
+      // Turning this one more keeps the channel's sum within a step.
+      spare.push_back(Cancel(taps, Sum(taps)));
+    }
+    Cancel(spare, std::accumulate(errors_.begin(), errors_.end(), 0.0));
+  }
+
+ private:
+  double Sum(const std::vector<size_t>& indices) const {
+    double sum = 0;
+    for (const size_t i : indices) sum += errors_[i];
+    return sum;
+  }
+
+  // Rounds the closest calls the other way until `total` is within half a step.
+  // Returns the closest call on the side that is then in excess.
+  size_t Cancel(std::vector<size_t>& indices, double total) {
+    const auto leaning = [&](size_t i) {
+      return total < 0 ? errors_[i] : -errors_[i];
+    };
+    const int step = total < 0 ? 1 : -1;
+    if (std::fabs(total) > 0.5) std::ranges::stable_sort(indices, {}, leaning);
+    for (const size_t i : indices) {
+      if (total * step >= -0.5 || errors_[i] * step >= 0) break;
+      if (std::abs(rounded_[i] + step) > 127) continue;
+      rounded_[i] += step;
+      errors_[i] += step;
+      total += step;
+    }
+    return std::ranges::min(indices, {}, leaning);
+  }
+
+  int8_t* rounded_;
+  Floats errors_;  // In steps.
+};
+
 }  // namespace
 
 Accumulator QuantizeAccumulator(const Node& layer, const Scheme& scheme,
@@ -78,6 +133,14 @@ Accumulator QuantizeAccumulator(const Node& layer, const Scheme& scheme,
                                      layer.operand(1).shape(),
                                      {scales, Ints(scales.size()), axis}},
                                     weights);
+
+  const size_t row = weights.size() / std::max<size_t>(bias.size(), 1);
+  for (size_t c = 0; scheme.balanced && row > 0 && c < bias.size(); ++c) {
+    FilterRounding(absl::MakeSpan(weights).subspan(c * row, row),
+                   result.weights.type().quantization.scale(c),
+                   result.weights.mutable_data<int8_t>() + c * row)
+        .Balance(layer.operand(1).tensor().channels());
+  }
 
   Quantization sum{scales, Ints(scales.size()), axis};
   for (size_t c = 0; c < scales.size(); ++c) {

@@ -46,6 +46,8 @@ std::vector<OptionSpec> Scheme::OptionSpecs(bool with_defaults) {
       {"per_channel", OptionKind::kBool, "true",
        "Weights have a scale for each output channel"},
       {"power_of_two", OptionKind::kBool, "false", "Scales are powers of two"},
+      {"balanced_rounding", OptionKind::kBool, "true",
+       "Weights are rounded so that a filter's errors cancel, not to nearest"},
       {"requantization", OptionKind::kString, "double_round",
        "How sums are rounded to a narrow type", RequantizeMethodNames()},
   };
@@ -73,7 +75,8 @@ absl::StatusOr<Scheme> Scheme::With(const Options& options) const {
   for (const auto& [name, flag] :
        {std::pair("symmetric", &scheme.symmetric),
         std::pair("per_channel", &scheme.per_channel),
-        std::pair("power_of_two", &scheme.power_of_two)}) {
+        std::pair("power_of_two", &scheme.power_of_two),
+        std::pair("balanced_rounding", &scheme.balanced)}) {
     if (options.Has(name)) *flag = options.Bool(name);
   }
   if (options.Has("requantization")) {

@@ -14,6 +14,7 @@ struct Scheme {
   bool symmetric = false;
   bool per_channel = true;
   bool power_of_two = false;
+  bool balanced = true;
   RequantizeMethod method = RequantizeMethod::kDoubleRound;
 
   // The options that the pass and each of its overrides share. Only the pass's

@@ -38,6 +38,8 @@ class Needs {
   const std::vector<NeedList>& Of(const Node& node) const {
     return by_node_[node.index()];
   }
+  // A node that nothing needs has no needs of its operands.
+  bool IsNeeded(const Node& node) const;
   // The needs inside a `region` node of the graph.
   const Needs& Inside(const Node& region) const {
     return *by_region_.at(region.index());

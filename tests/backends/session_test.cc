@@ -1,0 +1,134 @@
+#include "qmill/backends/session.h"
+
+#include <atomic>
+#include <cstdlib>
+#include <thread>
+
+#include "qmill/analysis/liveness.h"
+#include "qmill/backends/memory_plan.h"
+#include "support/support.h"
+
+namespace {
+
+std::atomic<int64_t> allocations = 0;
+
+}  // namespace
+
+// Counts every plain allocation of the process.
+[[gnu::noinline]] void* operator new(size_t size) {
+  ++allocations;
+  return std::malloc(size == 0 ? 1 : size);
+}
+[[gnu::noinline]] void* operator new(size_t size,
+                                     const std::nothrow_t&) noexcept {
+  return operator new(size);
+}
+[[gnu::noinline]] void operator delete(void* memory) noexcept {
+  std::free(memory);
+}
+[[gnu::noinline]] void operator delete(void* memory, size_t) noexcept {
+  std::free(memory);
+}
+
+namespace qmill::test {
+namespace {
+
+using ::testing::HasSubstr;
+
+Graph Example() {
+  return Check(ReadModel(QMILL_SOURCE_DIR "/examples/fashion_mnist/model.onnx",
+                         Everything()));
+}
+
+TEST(Session, RunsWithoutAllocating) {
+  if (AvailableIsas().size() == 1)
+    GTEST_SKIP() << "this CPU has no vector kernels";
+  for (const Graph& graph :
+       {Check(RunPasses(Example(), "simplify")), Check(Compile(Example())),
+        Check(Compile(Example(), "int16")), Check(Compile(Example(), "bf16")),
+        Check(Compile(
+            Example(), "int8",
+            {"quantize.io=integer", "partition.mla.tessellate=true"}))}) {
+    const auto session = Check(MakeSession(graph, 2));
+    const auto inputs = RandomInputs(graph);
+    const int64_t before = allocations;
+    const absl::Status status = session->Run(inputs);
+    EXPECT_EQ(allocations, before) << OpsOf(graph);
+    Check(status);
+  }
+}
+
+TEST(Session, ManyShareOneProgram) {
+  const Graph graph =
+      Check(Compile(Example(), "int8", {"quantize.io=integer"}));
+  const auto program = Check(CompileForHost(graph));
+  std::vector<std::jthread> threads;
+  threads.reserve(4);
+  for (int t = 0; t < 4; ++t) {
+    threads.emplace_back([&, t] {
+      const auto inputs = RandomInputs(graph, t);
+      const Tensor expected = Reference(graph, inputs)[0];
+      const auto session = Check(program->NewSession(1 + t));
+      for (int run = 0; run < 10; ++run) {
+        Check(session->Run(inputs));
+        EXPECT_EQ(session->outputs()[0], expected);
+      }
+    });
+  }
+}
+
+TEST(Session, RefusesWrongInputsAndUnknownIsas) {
+  const Graph graph = Parse("%x = placeholder() : float32[2] return %x");
+  const auto session = Check(MakeSession(graph));
+  EXPECT_THAT(ErrorOf(session->Run({})), HasSubstr("has 1 inputs"));
+  EXPECT_EQ(ErrorOf(session->Run({Tensor({.shape = {3}})})),
+            "input 'x' is float32[2], but was given float32[3]");
+  EXPECT_THAT(ErrorOf(CompileForHost(graph, "mmx")), HasSubstr("scalar"));
+}
+
+TEST(MemoryPlan, ReusesDeadBuffersAndKeepsViewsAlive) {
+  const Graph graph = Parse(R"(
+      %x = placeholder() : float32[64]
+      %view = reshape(%x) {shape = [1, 64]}
+      %a = exp(%x)
+      %b = exp(%a)
+      %c = exp(%b)
+      %y = add(%c, %view)
+      return %y)");
+  EXPECT_EQ(PlanMemory(graph).arena_bytes, 3 * 256);
+  EXPECT_EQ(Tuned(graph, RandomInputs(graph)),
+            Reference(graph, RandomInputs(graph)));
+}
+
+TEST(MemoryPlan, LiveTensorsNeverOverlap) {
+  std::mt19937 random(1);
+  for (int round = 0; round < 50; ++round) {
+    GraphBuilder builder(Everything());
+    std::vector<const Node*> nodes = {
+        Check(builder.Placeholder("x", TensorType{.shape = {50}}))};
+    for (int i = 0; i < 40; ++i) {
+      const Node* x = nodes[nodes.size() - 1 -
+                            random() % std::min<size_t>(nodes.size(), 6)];
+      const auto size = static_cast<int64_t>(1 + random() % 200);
+      nodes.push_back(Check(builder.Op(
+          "slice", {x},
+          {{"begin", Ints{0}}, {"steps", Ints{0}}, {"shape", Ints{size}}})));
+    }
+    const Graph graph = Check(builder.Finish(nodes.back()));
+    const Liveness live = AnalyzeLiveness(graph);
+    const MemoryPlan plan = PlanMemory(graph);
+    for (size_t a = 0; a < nodes.size(); ++a) {
+      const int64_t start = plan.places[a][0].offset;
+      ASSERT_LE(start + live.buffers[a].bytes, plan.arena_bytes);
+      for (int64_t b = a + 1;
+           b <= std::min(live.buffers[a].last, std::ssize(nodes) - 1); ++b) {
+        const int64_t other = plan.places[b][0].offset;
+        ASSERT_TRUE(start + live.buffers[a].bytes <= other ||
+                    other + live.buffers[b].bytes <= start);
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace qmill::test

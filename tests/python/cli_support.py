@@ -1,0 +1,52 @@
+"""Runs the qmill binary for the tests of its command line."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import numpy as np
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = ROOT / "build/release"
+EXAMPLE = ROOT / "examples/fashion_mnist"
+MODEL = EXAMPLE / "model.onnx"
+CALIB = EXAMPLE / "calib.npz"
+EVAL = EXAMPLE / "eval.npz"
+
+
+def attempt(*arguments, binary=BUILD / "bin/qmill", **options):
+    command = [binary, *map(str, arguments)]
+    return subprocess.run(
+        command, capture_output=True, text=True, check=False, **options
+    )
+
+
+def qmill(*arguments, **options):
+    result = attempt(*arguments, **options)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def qmill_json(*arguments):
+    return json.loads(qmill(*arguments, "--json"))
+
+
+def error_of(*arguments):
+    """The one error of a command that must fail."""
+    result = attempt(*arguments)
+    assert (result.returncode, result.stdout) == (1, ""), result.stderr
+    assert result.stderr.startswith("error: ")
+    assert result.stderr.count("\n") == 1
+    return result.stderr
+
+
+def run(model, data, folder, *flags):
+    qmill("run", model, "-i", data, "-o", folder / "out.npz", *flags)
+    return dict(np.load(folder / "out.npz"))
+
+
+def identity(folder, tensor_type):
+    """A model that gives back its input."""
+    path = folder / "identity.qmir"
+    path.write_text(f"graph {{ %x = placeholder() : {tensor_type} return %x }}")
+    return path

@@ -1,0 +1,157 @@
+"""DATA as NumPy and Pillow save it."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from cli_support import BUILD, EVAL, MODEL, error_of, identity, qmill_json, run
+from PIL import Image
+
+VALUES = np.arange(24).reshape(2, 3, 4)
+
+
+@pytest.mark.parametrize(
+    "dtype", ["<f4", ">f4", "f8", "f2", "u1", "i1", ">i2", "u4", "i8"]
+)
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_any_number_type_and_order_feeds_a_float_input(dtype, order, tmp_path):
+    with open(tmp_path / "DATA.NPY", "wb") as file:
+        np.save(file, np.array(VALUES, dtype, order=order))
+    out = run(identity(tmp_path, "float32[1,3,4]"), tmp_path / "DATA.NPY", tmp_path)[
+        "out0"
+    ]
+    assert out.dtype == np.float32
+    np.testing.assert_array_equal(out, VALUES)
+
+
+def test_an_integer_input_takes_its_type_as_is_and_quantizes_others(tmp_path):
+    model = identity(tmp_path, "int8[1,3,4]<0.5:-3>")
+    for dtype, expected in [
+        ("i1", VALUES),
+        ("f4", VALUES * 2 - 3),
+        ("u1", VALUES * 2 - 3),
+    ]:
+        np.save(tmp_path / "x.npy", VALUES.astype(dtype))
+        np.testing.assert_array_equal(
+            run(model, tmp_path / "x.npy", tmp_path)["out0"], expected
+        )
+    np.save(tmp_path / "x.npy", VALUES / 2)
+    ids = identity(tmp_path, "int64[1,3,4]")
+    assert "cannot hold 0.5" in error_of("eval", ids, "-d", tmp_path / "x.npy")
+
+
+def test_arrays_match_by_name_and_then_by_position(tmp_path):
+    model = tmp_path / "two.qmir"
+    model.write_text("""graph { %a = placeholder() : float32[1,4] %b = placeholder() : float32[1,4]
+        %y = sub(%a, %b) return %y }""")
+    np.savez(
+        tmp_path / "d.npz", b=VALUES[0], in0=VALUES[1], in1=VALUES[1], notes=["ignored"]
+    )
+    np.testing.assert_array_equal(
+        run(model, tmp_path / "d.npz", tmp_path)["out0"], [[12] * 4] * 3
+    )
+    np.savez(tmp_path / "d.npz", x=VALUES[0])
+    assert "name one a or in0" in error_of("eval", model, "-d", tmp_path / "d.npz")
+    np.savez(tmp_path / "d.npz", a=VALUES[0], b=VALUES[0, :2])
+    assert "has 2 samples" in error_of("eval", model, "-d", tmp_path / "d.npz")
+
+
+def test_channels_last_data_is_called_that(tmp_path):
+    np.save(tmp_path / "x.npy", np.zeros((2, 8, 8, 3)))
+    model = identity(tmp_path, "float32[1,3,8,8]")
+    assert "data is channels-last" in error_of("eval", model, "-d", tmp_path / "x.npy")
+
+
+def test_damaged_arrays_are_errors(tmp_path):
+    model = identity(tmp_path, "float32[1,3,4]")
+    np.save(tmp_path / "x.npy", VALUES)
+    (tmp_path / "x.npy").write_bytes((tmp_path / "x.npy").read_bytes()[:-1])
+    assert "truncated" in error_of("eval", model, "-d", tmp_path / "x.npy")
+    np.savez(tmp_path / "x.npz", x=VALUES)
+    content = bytearray((tmp_path / "x.npz").read_bytes())
+    content[250] ^= 1
+    (tmp_path / "x.npz").write_bytes(content)
+    assert "damaged" in error_of("eval", model, "-d", tmp_path / "x.npz")
+
+
+def test_a_folder_of_arrays_is_read_in_name_order(tmp_path):
+    folder = tmp_path / "données 1"
+    folder.mkdir()
+    np.savez_compressed(folder / "b.npz", VALUES[1])
+    np.save(folder / "a.npy", VALUES[:1])
+    (folder / ".DS_Store").write_text("junk")
+    (folder / "._a.npy").write_text("junk")
+    (folder / "notes.txt").write_text("junk")
+    out = run(identity(tmp_path, "float32[1,3,4]"), folder, tmp_path)["out0"]
+    np.testing.assert_array_equal(out, VALUES)
+
+
+@pytest.mark.parametrize("name_of", [str, lambda label: "abcdefghij"[label]])
+def test_an_image_folder_scores_as_its_array_does(name_of, tmp_path):
+    x, y = (np.load(EVAL)[key][:100] for key in "xy")
+    for i, (image, label) in enumerate(zip(x, y, strict=True)):
+        path = tmp_path / "images" / name_of(label) / f"{i}.PNG"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        picture = Image.fromarray(image[0])
+        deep = Image.fromarray(image[0].astype(np.uint16) * 257)
+        [picture, picture.convert("RGB"), picture.convert("RGBA"), deep][i % 4].save(
+            path
+        )
+    np.savez(tmp_path / "same.npz", x=x, y=y)
+    expected = qmill_json("eval", MODEL, "-d", tmp_path / "same.npz")
+    assert qmill_json("eval", MODEL, "-d", tmp_path / "images") == expected
+
+
+@pytest.mark.parametrize("mode", ["stretch", "crop", "letterbox"])
+def test_images_are_fitted_as_pillow_fits_them(mode, tmp_path):
+    coarse = np.random.default_rng(1).integers(0, 256, (6, 12, 3), np.uint8)
+    picture = Image.fromarray(coarse).resize((200, 100), Image.BICUBIC)
+    picture.save(tmp_path / "a.png")
+    if mode == "crop":
+        picture = picture.crop((50, 0, 150, 100))
+    fitted = np.asarray(
+        picture.resize((40, 20 if mode == "letterbox" else 40), Image.BILINEAR)
+    )
+    if mode == "letterbox":
+        fitted = np.pad(fitted, ((10, 10), (0, 0), (0, 0)))
+    expected = (fitted[..., ::-1].astype(float) - [10, 20, 30]) / 2
+
+    flags = ["--resize", mode, "--bgr", "--mean", "10,20,30", "--std", "2"]
+    for shape, axes in (("1,3,40,40", (1, 2, 0)), ("1,40,40,3", (0, 1, 2))):
+        model = identity(tmp_path, f"float32[{shape}]")
+        out = run(model, tmp_path / "a.png", tmp_path, *flags)["out0"][0].transpose(
+            axes
+        )
+        levels = 2 * np.abs(out - expected)
+        # At the border, stb repeats the last pixel where Pillow reweights.
+        inner = levels[11:-11, 1:-1] if mode == "letterbox" else levels[1:-1, 1:-1]
+        assert inner.max() <= 1
+        assert levels.max() <= 6
+
+
+def test_pitfall_21_calibration_memory_does_not_grow_with_the_samples(tmp_path):
+    # A child's peak includes its parent's, so a small process starts each run.
+    measure = (
+        "import resource, subprocess, sys;"
+        "subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL);"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+
+    def peak(samples):
+        np.savez(
+            tmp_path / "x.npz", x=np.resize(np.load(EVAL)["x"], (samples, 28, 28)) / 1.0
+        )
+        command = [
+            BUILD / "bin/qmill",
+            "compile",
+            MODEL,
+            "-c",
+            tmp_path / "x.npz",
+            "-o",
+            os.devnull,
+        ]
+        return int(subprocess.check_output([sys.executable, "-c", measure, *command]))
+
+    assert peak(2000) < 1.1 * peak(50)
