@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -83,5 +84,6 @@ MODELS = {
 
 
 def print_table(header: list[str], rows: list[list[object]]) -> None:
-    for row in (header, ["---"] * len(header), *rows):
+    lines: list[Sequence[object]] = [header, ["---"] * len(header), *rows]
+    for row in lines:
         print("| " + " | ".join(map(str, row)) + " |")

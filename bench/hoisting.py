@@ -18,7 +18,8 @@ def row(model: Model, folder: Path) -> list[object]:
     for passes in STAGES.values():
         pipeline = folder / "pipeline.yaml"
         pipeline.write_text(
-            f"plugins: [mla, ev]\npasses: [simplify, calibrate, quantize, {passes} partition]"
+            "plugins: [mla, ev]\n"
+            f"passes: [simplify, calibrate, quantize, {passes} partition]"
         )
         report = qmill_json(
             "inspect", model.compile(folder / "model.qm", "-p", pipeline)

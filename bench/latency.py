@@ -47,7 +47,7 @@ def qmill_ms(threads: int, *arguments: object) -> float:
 
 def measure(model: Model, threads: int, rounds: int) -> list[object]:
     with tempfile.TemporaryDirectory() as folder:
-        timers = [
+        timers: list[Callable[[], float]] = [
             peer_timer(model, threads),
             partial(qmill_ms, threads, model.path, *model.flags),
             *(

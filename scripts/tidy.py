@@ -25,7 +25,7 @@ def fingerprint(command: str) -> str:
         ["g++", *flags, "-MM", words[-1]], capture_output=True, text=True, check=True
     ).stdout
     digest = hashlib.sha256(" ".join(flags).replace(str(ROOT), "").encode())
-    for path in [ROOT / ".clang-tidy", *shlex.split(rule.replace("\\\n", ""))[1:]]:
+    for path in [str(ROOT / ".clang-tidy"), *shlex.split(rule.replace("\\\n", ""))[1:]]:
         digest.update(Path(path).read_bytes())
     return digest.hexdigest()
 

@@ -44,7 +44,9 @@ def test_an_integer_input_takes_its_type_as_is_and_quantizes_others(tmp_path):
 
 def test_arrays_match_by_name_and_then_by_position(tmp_path):
     model = tmp_path / "two.qmir"
-    model.write_text("""graph { %a = placeholder() : float32[1,4] %b = placeholder() : float32[1,4]
+    model.write_text("""graph {
+        %a = placeholder() : float32[1,4]
+        %b = placeholder() : float32[1,4]
         %y = sub(%a, %b) return %y }""")
     np.savez(
         tmp_path / "d.npz", b=VALUES[0], in0=VALUES[1], in1=VALUES[1], notes=["ignored"]

@@ -50,7 +50,8 @@ def test_a_frame_becomes_the_input_within_one_step(kind, mode, side, tmp_path):
     shape = f"[1,3,{side},{side}]"
     model = tmp_path / "model.qmir"
     model.write_text(f"""graph {{ %x = placeholder() : float32{shape}
-        %q = quantize(%x) {{to = "int8"}} : int8{shape}<{scale}:{zero_point}> return %q }}""")
+        %q = quantize(%x) {{to = "int8"}} : int8{shape}<{scale}:{zero_point}>
+        return %q }}""")
     options = {
         "format": kind,
         "resize": mode,
