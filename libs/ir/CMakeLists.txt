@@ -6,6 +6,7 @@ qmill_add_library(ir VERSION 0.1.0
     text_parser.cc text_printer.cc type.cc verifier.cc
     ops/batch_norm.cc ops/binary.cc ops/common.cc ops/conversion.cc
     ops/convolution.cc ops/fixed_point_softmax.cc ops/matrix.cc ops/movement.cc
+    ops/along_axis.cc ops/comparison.cc ops/grid_sample.cc ops/indexing.cc
     ops/pooling.cc ops/reduction.cc ops/resize.cc ops/softmax.cc
     ops/strided_copy.cc ops/structure.cc ops/table.cc ops/unary.cc
   PUBLIC absl::span absl::status absl::statusor absl::str_format absl::strings

@@ -9,7 +9,8 @@ namespace qmill {
 absl::Status RegisterIr(Registry& registry) {
   return registry.Register(kIrLibrary, [](Registrar& registrar) {
     for (const auto add :
-         {AddBatchNormOp, AddBinaryOps, AddConversionOps, AddConvolutionOp,
+         {AddAlongAxisOps, AddBatchNormOp, AddBinaryOps, AddComparisonOps,
+          AddConversionOps, AddConvolutionOp, AddGridSampleOp, AddIndexingOps,
           AddMatrixOps, AddMovementOps, AddPoolingOps, AddReductionOps,
           AddResizeOp, AddSoftmaxOp, AddStructureOps, AddTableOp,
           AddUnaryOps}) {

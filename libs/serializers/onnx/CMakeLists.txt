@@ -4,8 +4,10 @@ find_package(ONNX REQUIRED)
 
 qmill_add_library(onnx VERSION 0.1.0 FOLDER serializers/onnx
   SOURCES
-    convert_math.cc convert_resize.cc convert_shape.cc convert_window.cc
-    importer.cc protobuf.cc source_node.cc
+    convert_attention.cc convert_control.cc convert_einsum.cc convert_indexing.cc
+    convert_math.cc convert_recurrent.cc convert_reduction.cc convert_resize.cc
+    convert_shape.cc convert_window.cc
+    graph_walker.cc importer.cc protobuf.cc source_node.cc
     quantized/converters.cc quantized/recover_integers.cc
   PUBLIC qmill::ir
   PRIVATE onnx_proto)

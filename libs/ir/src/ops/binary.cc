@@ -6,21 +6,44 @@
 namespace qmill {
 namespace {
 
-// Plain integers wrap around.
-int64_t WrappedSum(int64_t a, int64_t b) {
-  return static_cast<uint64_t>(a) + b;
-}
 int64_t WrappedDifference(int64_t a, int64_t b) {
   return static_cast<uint64_t>(a) - b;
-}
-int64_t WrappedProduct(int64_t a, int64_t b) {
-  return static_cast<uint64_t>(a) * b;
 }
 int64_t Quotient(int64_t a, int64_t b) {
   if (b == 0) return 0;
   return b == -1 ? WrappedDifference(0, a) : a / b;
 }
 
+int64_t Remainder(int64_t a, int64_t b) {
+  return b == 0 || b == -1 ? 0 : a % b;
+}
+float Remainder(float a, float b) { return std::fmod(a, b); }
+template <typename T>
+T Modulo(T a, T b) {
+  const T rest = Remainder(a, b);
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+float Power(float base, float exponent) {
+  // Norms square, and the approximation of Gelu cubes.
+  if (exponent == 2) return base * base;
+  return exponent == 3 ? base * base * base : std::pow(base, exponent);
+}
+int64_t Power(int64_t base, int64_t exponent) {
+  if (exponent < 0 && base != 1 && base != -1) return 0;
+  int64_t result = 1;
+  for (; exponent != 0; exponent /= 2, base = WrappedProduct(base, base)) {
+    if (exponent % 2 != 0) result = WrappedProduct(result, base);
+  }
+  return result;
+}
+
+int64_t ShiftLeft(int64_t a, int64_t b) { return b < 0 || b > 63 ? 0 : a << b; }
+int64_t ShiftRight(int64_t a, int64_t b) {
+  return a >> (b < 0 || b > 63 ? 63 : b);
+}
+
+// A null function refuses operands of that kind.
 struct BinaryOp {
   const char* name;
   const char* summary;
@@ -52,11 +75,14 @@ absl::Status CheckQuantized(const Node& node, ScalarType type) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Type> InferBinary(const Node& node) {
+absl::StatusOr<Type> InferBinary(const BinaryOp& op, const Node& node) {
   const TensorType& a = node.operand(0).tensor();
   const TensorType& b = node.operand(1).tensor();
   QMILL_REQUIRE(a.scalar == b.scalar, "the operands are ", NameOf(a.scalar),
                 " and ", NameOf(b.scalar));
+  QMILL_REQUIRE(
+      IsFloat(a.scalar) ? op.on_floats != nullptr : op.on_ints != nullptr,
+      "it does not take ", NameOf(a.scalar));
   TensorType type{a.scalar};
   QMILL_ASSIGN_OR_RETURN(type.shape, BroadcastShapes(a.shape, b.shape));
   if (IsQuantized(node)) {
@@ -68,18 +94,6 @@ absl::StatusOr<Type> InferBinary(const Node& node) {
         "quantized operands need 'input_zero_points'");
   }
   return InferOutputStage(node, std::move(type));
-}
-
-template <typename T>
-std::vector<T> Combine(Inputs in, const Shape& shape, const std::vector<T>& a,
-                       const std::vector<T>& b, T (*function)(T, T)) {
-  std::vector<T> result;
-  result.reserve(Product(shape));
-  ForEachOffset(
-      shape, BroadcastStrides(in[0].shape(), shape),
-      BroadcastStrides(in[1].shape(), shape),
-      [&](int64_t i, int64_t j) { result.push_back(function(a[i], b[j])); });
-  return result;
 }
 
 // An operand as the integer operator combines it.
@@ -100,18 +114,20 @@ absl::Status EvaluateBinary(const BinaryOp& op, const Node& node, Inputs in,
                             Outputs out) {
   const Shape& shape = out[0].shape();
   if (IsFloat(in[0].scalar())) {
-    StoreClipped(
-        node,
-        Combine(in, shape, in[0].ToFloats(), in[1].ToFloats(), op.on_floats),
-        out[0]);
+    const Range clip = ClipOf(node);
+    MapBroadcast(in, shape, in[0].data<float>(), in[1].data<float>(),
+                 out[0].mutable_data<float>(), [&](float a, float b) {
+                   return std::clamp<float>(op.on_floats(a, b), clip.min,
+                                            clip.max);
+                 });
     return absl::OkStatus();
   }
-  QMILL_REQUIRE(op.on_ints != nullptr, "expected float operands");
+  Ints values(out[0].size());
+  MapBroadcast(in, shape, Prepared(node, in[0], 0).data(),
+               Prepared(node, in[1], 1).data(), values.data(), op.on_ints);
   StoreRequantized(node,
                    IsQuantized(node) ? ScalarType::kInt32 : in[0].scalar(),
-                   Combine(in, shape, Prepared(node, in[0], 0),
-                           Prepared(node, in[1], 1), op.on_ints),
-                   out[0]);
+                   std::move(values), out[0]);
   return absl::OkStatus();
 }
 
@@ -138,7 +154,7 @@ OpDef& AddBinary(Registrar& registrar, const BinaryOp& op) {
       .Input("a")
       .Input("b")
       .Traits(kPure | kElementwise | kPermutable)
-      .Infer(InferBinary)
+      .Infer(std::bind_front(InferBinary, op))
       .Attach(Evaluate{std::bind_front(EvaluateBinary, op)});
 }
 
@@ -177,6 +193,23 @@ void AddBinaryOps(Registrar& registrar) {
   AddBinary(registrar,
             {"prelu", "a, or a * b where a is negative",
              [](float a, float b) { return a < 0 ? a * b : a; }, nullptr});
+  for (const BinaryOp& op : std::initializer_list<BinaryOp>{
+           {"bitwise_and", "The bits that are in both a and b; also for bools",
+            nullptr, [](int64_t a, int64_t b) { return a & b; }},
+           {"bitwise_or", "The bits that are in a or b; also for bools",
+            nullptr, [](int64_t a, int64_t b) { return a | b; }},
+           {"bitwise_xor", "The bits in which a and b differ; also for bools",
+            nullptr, [](int64_t a, int64_t b) { return a ^ b; }},
+           {"mod", "What is left of a / b, with the sign of b", Modulo<float>,
+            Modulo<int64_t>},
+           {"pow", "a to the power b", Power, Power},
+           {"remainder", "What is left of a / b, with the sign of a", Remainder,
+            Remainder},
+           {"shift_left", "a * 2^b, less the bits that overflow", nullptr,
+            ShiftLeft},
+           {"shift_right", "a / 2^b, rounded down", nullptr, ShiftRight}}) {
+    AddBinary(registrar, op);
+  }
 }
 
 }  // namespace qmill

@@ -73,6 +73,23 @@ absl::Status CheckAxis(int64_t axis, const TensorType& type) {
   return absl::OkStatus();
 }
 
+absl::Status CheckIndices(const TensorType& type) {
+  QMILL_REQUIRE(
+      type.scalar == ScalarType::kInt32 || type.scalar == ScalarType::kInt64,
+      "indices must be int32 or int64");
+  return absl::OkStatus();
+}
+
+absl::StatusOr<TensorType> JoinAlike(const TensorType& a, const TensorType& b) {
+  QMILL_REQUIRE(a.scalar == b.scalar && a.quantization == b.quantization &&
+                    !a.quantization.per_channel(),
+                "expected operands of one type and scale, not ", ToString(a),
+                " and ", ToString(b));
+  TensorType type = a;
+  QMILL_ASSIGN_OR_RETURN(type.shape, BroadcastShapes(a.shape, b.shape));
+  return type;
+}
+
 absl::Status CheckZeroPoint(int64_t zero_point, ScalarType type) {
   QMILL_REQUIRE(type != ScalarType::kInt16 || zero_point == 0,
                 "int16 operands have no zero point");

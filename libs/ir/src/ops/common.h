@@ -2,7 +2,10 @@
 #define QMILL_IR_OPS_COMMON_H_
 
 #include <array>
+#include <cmath>
 #include <cstdint>
+#include <type_traits>
+#include <vector>
 
 #include "qmill/ir/facets.h"
 #include "qmill/ir/operators.h"
@@ -10,10 +13,14 @@
 
 namespace qmill {
 
+void AddAlongAxisOps(Registrar& registrar);
 void AddBatchNormOp(Registrar& registrar);
 void AddBinaryOps(Registrar& registrar);
+void AddComparisonOps(Registrar& registrar);
 void AddConversionOps(Registrar& registrar);
 void AddConvolutionOp(Registrar& registrar);
+void AddGridSampleOp(Registrar& registrar);
+void AddIndexingOps(Registrar& registrar);
 void AddMatrixOps(Registrar& registrar);
 void AddMovementOps(Registrar& registrar);
 void AddPoolingOps(Registrar& registrar);
@@ -41,10 +48,67 @@ NodeOr LowerProduct(const Node& node, const Operands& operands,
                     GraphBuilder& builder);
 
 absl::Status CheckAxis(int64_t axis, const TensorType& type);
+absl::Status CheckIndices(const TensorType& type);
+// The type of `a` in the shape that both broadcast to. They must have one
+// scalar type and one scale.
+absl::StatusOr<TensorType> JoinAlike(const TensorType& a, const TensorType& b);
 absl::Status CheckZeroPoint(int64_t zero_point, ScalarType type);
 
 // The stored integers of a tensor, less a zero point.
 Ints Centered(const Tensor& tensor, int64_t zero_point);
+
+// Plain integers wrap around.
+inline int64_t WrappedSum(int64_t a, int64_t b) {
+  return static_cast<uint64_t>(a) + b;
+}
+inline int64_t WrappedProduct(int64_t a, int64_t b) {
+  return static_cast<uint64_t>(a) * b;
+}
+
+// Arithmetic for code that serves floats and plain integers alike. A NaN in
+// either operand gives a NaN.
+struct Plus {
+  double operator()(double a, double b) const { return a + b; }
+  int64_t operator()(int64_t a, int64_t b) const { return WrappedSum(a, b); }
+};
+struct Times {
+  double operator()(double a, double b) const { return a * b; }
+  int64_t operator()(int64_t a, int64_t b) const {
+    return WrappedProduct(a, b);
+  }
+};
+struct Larger {
+  template <typename T>
+  T operator()(T a, T b) const {
+    return a < b || std::isnan(b) ? b : a;
+  }
+};
+struct Smaller {
+  template <typename T>
+  T operator()(T a, T b) const {
+    return b < a || std::isnan(b) ? b : a;
+  }
+};
+
+// The stored numbers of a tensor as float or int64_t, and back.
+template <typename T>
+std::vector<T> Load(const Tensor& tensor) {
+  if constexpr (std::is_integral_v<T>) {
+    return tensor.ToInts();
+  } else {
+    return tensor.ToFloats();
+  }
+}
+inline void Store(const Ints& values, Tensor& out) { out.AssignInts(values); }
+inline void Store(const std::vector<float>& values, Tensor& out) {
+  out.AssignFloats(values);
+}
+// Calls `visit` with the numbers of a tensor, as floats or as integers.
+template <typename Visitor>
+void VisitNumbers(const Tensor& tensor, Visitor visit) {
+  if (IsFloat(tensor.scalar())) return visit(tensor.ToFloats());
+  visit(tensor.ToInts());
+}
 
 // Steps in elements along each axis.
 using Strides = std::array<int64_t, kMaxRank>;
@@ -58,12 +122,16 @@ Strides BroadcastStrides(const Shape& shape, const Shape& result);
 template <typename Visitor>
 void ForEachOffset(absl::Span<const int64_t> shape, const Strides& a_strides,
                    const Strides& b_strides, Visitor visit) {
+  const int64_t last = std::ssize(shape) - 1;
+  const int64_t run = last < 0 ? 1 : shape[last];
+  const int64_t a_step = last < 0 ? 0 : a_strides[last];
+  const int64_t b_step = last < 0 ? 0 : b_strides[last];
   Strides index{};
   int64_t a = 0;
   int64_t b = 0;
-  for (int64_t left = Product(shape); left > 0; --left) {
-    visit(a, b);
-    for (int64_t axis = std::ssize(shape) - 1; axis >= 0; --axis) {
+  for (int64_t left = Product(shape); left > 0; left -= run) {
+    for (int64_t i = 0; i < run; ++i) visit(a + i * a_step, b + i * b_step);
+    for (int64_t axis = last - 1; axis >= 0; --axis) {
       a += a_strides[axis];
       b += b_strides[axis];
       if (++index[axis] < shape[axis]) break;
@@ -72,6 +140,16 @@ void ForEachOffset(absl::Span<const int64_t> shape, const Strides& a_strides,
       index[axis] = 0;
     }
   }
+}
+
+// Stores function(a, b) for each element of `shape`, to which the first two
+// of `in` broadcast. `a` and `b` hold their numbers.
+template <typename T, typename Result, typename Function>
+void MapBroadcast(Inputs in, const Shape& shape, const T* a, const T* b,
+                  Result* out, Function function) {
+  ForEachOffset(shape, BroadcastStrides(in[0].shape(), shape),
+                BroadcastStrides(in[1].shape(), shape),
+                [&](int64_t i, int64_t j) { *out++ = function(a[i], b[j]); });
 }
 
 // A shape seen as [outer, size, inner] around one axis.

@@ -185,9 +185,7 @@ absl::StatusOr<Type> InferGather(const Node& node) {
   const int64_t axis = node.Int("axis");
   const TensorType& indices = node.operand(1).tensor();
   QMILL_RETURN_IF_ERROR(CheckAxis(axis, node.operand(0).tensor()));
-  QMILL_REQUIRE(indices.scalar == ScalarType::kInt32 ||
-                    indices.scalar == ScalarType::kInt64,
-                "indices must be int32 or int64");
+  QMILL_RETURN_IF_ERROR(CheckIndices(indices));
   Shape shape = node.operand(0).shape();
   shape.insert(shape.erase(shape.begin() + axis), indices.shape.begin(),
                indices.shape.end());

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "source_model.h"
 #include "source_node.h"
@@ -8,11 +7,19 @@
 namespace qmill::onnx_import {
 namespace {
 
+NodeOr ClipByTensors(SourceNode& node) {
+  NodeOr x = node.input(0);
+  if (node.input(1) != nullptr) x = node.Op("maximum", {x, node.input(1)});
+  if (node.input(2) != nullptr) x = node.Op("minimum", {x, node.input(2)});
+  return x;
+}
+
 NodeOr Clip(SourceNode& node) {
   Floats bounds = {node.Get("min", -HUGE_VAL), node.Get("max", HUGE_VAL)};
   for (size_t i = 0; i < 2; ++i) {
     if (node.input(i + 1) == nullptr) continue;
-    QMILL_ASSIGN_OR_RETURN(const Tensor bound, node.ConstantInput(i + 1));
+    if (node.input(i + 1)->constant() == nullptr) return ClipByTensors(node);
+    const Tensor& bound = *node.input(i + 1)->constant();
     QMILL_REQUIRE(bound.size() == 1, "a bound must be one number");
     bounds[i] = IsFloat(bound.scalar()) ? double{bound.ToFloats()[0]}
                                         : bound.ToInts()[0];
@@ -22,11 +29,121 @@ NodeOr Clip(SourceNode& node) {
                  {{"min", std::min(bounds[0], bounds[1])}, {"max", bounds[1]}});
 }
 
-NodeOr Sum(SourceNode& node) {
-  NodeOr sum = node.input(0);
+// Combines any number of inputs, from the left.
+NodeOr Chain(const char* op, SourceNode& node) {
+  NodeOr result = node.input(0);
   for (size_t i = 1; i < node.inputs().size(); ++i)
-    sum = node.Op("add", {sum, node.input(i)});
-  return sum;
+    result = node.Op(op, {result, node.input(i)});
+  return result;
+}
+
+NodeOr Mean(SourceNode& node) {
+  return node.Op("div",
+                 {Chain("add", node), node.Scalar(node.inputs().size())});
+}
+
+bool TakesFloats(const SourceNode& node) {
+  return IsFloat(node.input(0)->scalar());
+}
+
+NodeOr Neg(SourceNode& node) {
+  const Node* x = node.input(0);
+  return TakesFloats(node) ? node.Op("neg", {x})
+                           : node.Op("sub", {node.ScalarLike(x, 0), x});
+}
+
+NodeOr Abs(SourceNode& node) {
+  const Node* x = node.input(0);
+  if (x->scalar() == ScalarType::kUint8) return x;
+  return TakesFloats(node) ? node.Op("abs", {x})
+                           : node.Op("maximum", {x, Neg(node)});
+}
+
+NodeOr Sign(SourceNode& node) {
+  return TakesFloats(node)
+             ? node.Op("sign", {node.input(0)})
+             : node.Op("clip", {node.input(0)}, {{"min", -1}, {"max", 1}});
+}
+
+// The result has the type of the base.
+NodeOr Pow(SourceNode& node) {
+  const ScalarType base = node.input(0)->scalar();
+  const ScalarType common =
+      IsFloat(node.input(1)->scalar()) ? ScalarType::kFloat32 : base;
+  return node.Cast(node.Op("pow", {node.Cast(node.input(0), common),
+                                   node.Cast(node.input(1), common)}),
+                   base);
+}
+
+NodeOr Mod(SourceNode& node) {
+  return Chain(node.Int("fmod") != 0 ? "remainder" : "mod", node);
+}
+
+NodeOr BitShift(SourceNode& node) {
+  const std::string direction = node.Text("direction");
+  QMILL_REQUIRE(direction == "LEFT" || direction == "RIGHT",
+                "the direction must be LEFT or RIGHT");
+  return Chain(direction == "LEFT" ? "shift_left" : "shift_right", node);
+}
+
+NodeOr Invert(SourceNode& node, const NodeOr& x) {
+  if (!x.ok()) return x;
+  return node.Op("bitwise_xor",
+                 {x, node.Constant(Tensor::FromInts({(*x)->scalar()}, {-1}))});
+}
+
+NodeOr Not(SourceNode& node) { return Invert(node, node.input(0)); }
+
+NodeOr Swapped(const char* op, SourceNode& node) {
+  return node.Op(op, {node.input(1), node.input(0)});
+}
+
+NodeOr IsNan(SourceNode& node) {
+  return Invert(node, node.Op("equal", {node.input(0), node.input(0)}));
+}
+
+NodeOr IsInf(SourceNode& node) {
+  // Nothing equals a NaN.
+  const auto detect = [&](const char* flag, float infinity) {
+    return node.Op(
+        "equal",
+        {node.input(0), node.Scalar(node.Int(flag, 1) != 0 ? infinity : NAN)});
+  };
+  return node.Op("bitwise_or", {detect("detect_negative", -HUGE_VALF),
+                                detect("detect_positive", HUGE_VALF)});
+}
+
+NodeOr Gelu(SourceNode& node) {
+  const std::string approximate = node.Text("approximate", "none");
+  QMILL_REQUIRE(approximate == "none" || approximate == "tanh",
+                "approximation '", approximate, "' is not supported");
+  return node.Op(approximate == "tanh" ? "gelu_tanh" : "gelu", {node.input(0)});
+}
+
+NodeOr AfterBias(const char* op, SourceNode& node) {
+  return node.Op(
+      op, {node.input(1) == nullptr ? node.input(0) : Chain("add", node)});
+}
+
+NodeOr Swish(double usual_alpha, SourceNode& node) {
+  const Node* x = node.input(0);
+  const double alpha = node.Get("alpha", usual_alpha);
+  if (alpha == 1) return node.Op("silu", {x});
+  return node.Op(
+      "mul",
+      {x, node.Op("sigmoid", {node.Op("mul", {x, node.Scalar(alpha)})})});
+}
+
+NodeOr Selu(SourceNode& node) {
+  return node.Op("selu", {node.input(0)},
+                 {{"alpha", node.Get("alpha", 1.67326319217681884765625)},
+                  {"beta", node.Get("gamma", 1.05070102214813232421875)}});
+}
+
+NodeOr Shrink(SourceNode& node) {
+  return node.Op(
+      "shrink", {node.input(0)},
+      {{"alpha", node.Get("lambd", 0.5)}, {"beta", node.Get("bias", 0.0)}});
 }
 
 NodeOr MatMul(SourceNode& node) {
@@ -62,63 +179,53 @@ NodeOr Gemm(SourceNode& node) {
   return node.Op("add", {product, scaled(node.input(2), "beta")});
 }
 
-NodeOr Softmax(SourceNode& node) {
+NodeOr AlongAxis(const std::string& op, SourceNode& node, const NodeOr& x,
+                 int64_t axis) {
+  if (op != "hardmax" || !x.ok()) return node.Op(op, {x}, {{"axis", axis}});
+  const TensorType& type = (*x)->tensor();
+  return node.Cast(
+      node.Op("equal", {node.Op("arg_max", {x}, {{"axis", axis}}),
+                        node.Iota(type.shape[axis], axis, type.rank())}),
+      type.scalar);
+}
+
+// Softmax, LogSoftmax and Hardmax.
+NodeOr Softmax(const char* op, SourceNode& node) {
   const bool flattens = node.opset() < 13;
-  QMILL_ASSIGN_OR_RETURN(
-      const int64_t axis,
-      NormalizeAxis(node.Int("axis", flattens ? 1 : -1), node.rank()));
+  QMILL_ASSIGN_OR_RETURN(const int64_t axis, node.Axis(flattens ? 1 : -1));
   const auto sizes = absl::MakeSpan(node.shape());
   if (!flattens || Product(sizes.subspan(axis + 1)) == 1) {
-    return node.Op("softmax", {node.input(0)}, {{"axis", axis}});
+    return AlongAxis(op, node, node.input(0), axis);
   }
   // Before opset 13, all the axes from `axis` on count as one.
   Shape rows(sizes.begin(), sizes.begin() + axis);
   rows.push_back(Product(sizes.subspan(axis)));
   return node.Reshape(
-      node.Op("softmax", {node.Reshape(node.input(0), rows)}, {{"axis", axis}}),
+      AlongAxis(op, node, node.Reshape(node.input(0), rows), axis),
       node.shape());
 }
 
-NodeOr BatchNormalization(SourceNode& node) {
-  QMILL_REQUIRE(node.Int("training_mode") == 0,
-                "export the model in inference mode");
-  return node.Add(
-      {.op = "batch_norm",
-       .operands = node.inputs(),
-       .attributes = {{"axis", 1}, {"epsilon", node.Get("epsilon", 1e-5)}}});
-}
-
-NodeOr ReduceMean(SourceNode& node) {
-  QMILL_ASSIGN_OR_RETURN(Ints axes, node.ListFrom("axes", 1));
-  if (axes.empty() && node.Int("noop_with_empty_axes") == 0) {
-    axes.resize(node.rank());
-    std::iota(axes.begin(), axes.end(), 0);
-  }
-  for (int64_t& axis : axes) {
-    QMILL_ASSIGN_OR_RETURN(axis, NormalizeAxis(axis, node.rank()));
-  }
-  QMILL_REQUIRE(IsFloat(node.input(0)->scalar()), "only floats are supported");
-  const NodeOr mean = node.Op("mean", {node.input(0)}, {{"axes", axes}});
-  if (node.Int("keepdims", 1) != 0) return mean;
-  Shape shape;
-  for (int64_t axis = 0; axis < node.rank(); ++axis) {
-    if (std::ranges::count(axes, axis) == 0)
-      shape.push_back(node.shape()[axis]);
-  }
-  return node.Reshape(mean, std::move(shape));
+NodeOr CastLike(SourceNode& node) {
+  return node.Cast(node.input(0), node.input(1)->scalar());
 }
 
 NodeOr Cast(SourceNode& node) {
   QMILL_ASSIGN_OR_RETURN(const ScalarType to, ScalarTypeOf(node.Int("to")));
-  return node.Op("cast", {node.input(0)}, {{"to", std::string(NameOf(to))}});
+  return node.Cast(node.input(0), to);
 }
 
 NodeOr Dropout(SourceNode& node) {
-  if (node.input(2) == nullptr) return node.input(0);
-  QMILL_ASSIGN_OR_RETURN(const Tensor training, node.ConstantInput(2));
-  QMILL_REQUIRE(training.ToInts() == Ints{0},
-                "export the model in inference mode");
-  return node.input(0);
+  if (node.input(2) != nullptr) {
+    QMILL_ASSIGN_OR_RETURN(const int64_t training, node.IntInput(2));
+    QMILL_REQUIRE(training == 0, "export the model in inference mode");
+  }
+  if (node.extras().outputs < 2) return node.input(0);
+  const ScalarType mask =
+      node.opset() < 10 ? node.input(0)->scalar() : ScalarType::kBool;
+  return node.Tuple(
+      {node.input(0),
+       node.Op("broadcast", {node.Constant(Tensor::FromInts({mask}, {1}))},
+               {{"shape", node.shape()}})});
 }
 
 // An operator with the same operands, whose float attributes have these
@@ -138,30 +245,88 @@ Converter Direct(const char* op, size_t inputs,
 
 void AddMathConverters(Converters& converters) {
   converters.insert({
-      {"Abs", Direct("abs", 1)},
+      {"Abs", {1, Abs}},
+      {"Acos", Direct("acos", 1)},
+      {"Acosh", Direct("acosh", 1)},
       {"Add", Direct("add", 2)},
-      {"BatchNormalization", {5, BatchNormalization}},
+      {"And", Direct("bitwise_and", 2)},
+      {"Asin", Direct("asin", 1)},
+      {"Asinh", Direct("asinh", 1)},
+      {"Atan", Direct("atan", 1)},
+      {"Atanh", Direct("atanh", 1)},
+      {"BitShift", {2, BitShift}},
+      {"BitwiseAnd", Direct("bitwise_and", 2)},
+      {"BitwiseNot", {1, Not}},
+      {"BitwiseOr", Direct("bitwise_or", 2)},
+      {"BitwiseXor", Direct("bitwise_xor", 2)},
       {"Cast", {1, Cast}},
+      {"CastLike", {2, CastLike}},
+      {"Ceil", Direct("ceil", 1)},
+      {"Celu", Direct("celu", 1, {{"alpha", 1.0}})},
       {"Clip", {1, Clip}},
+      {"Cos", Direct("cos", 1)},
+      {"Cosh", Direct("cosh", 1)},
       {"Div", Direct("div", 2)},
       {"Dropout", {1, Dropout}},
+      {"Elu", Direct("elu", 1, {{"alpha", 1.0}})},
+      {"Equal", Direct("equal", 2)},
+      {"Erf", Direct("erf", 1)},
       {"Exp", Direct("exp", 1)},
+      {"Expm1", Direct("expm1", 1)},
+      {"Floor", Direct("floor", 1)},
+      {"Gelu", {1, Gelu}},
       {"Gemm", {2, Gemm}},
+      {"Greater", {2, std::bind_front(Swapped, "less")}},
+      {"GreaterOrEqual", {2, std::bind_front(Swapped, "less_equal")}},
       {"HardSigmoid",
        Direct("hard_sigmoid", 1, {{"alpha", 0.2F}, {"beta", 0.5}})},
       {"HardSwish", Direct("hard_swish", 1)},
+      {"Hardmax", {1, std::bind_front(Softmax, "hardmax")}},
+      {"IsInf", {1, IsInf}},
+      {"IsNaN", {1, IsNan}},
       {"LeakyRelu", Direct("leaky_relu", 1, {{"alpha", 0.01F}})},
+      {"Less", Direct("less", 2)},
+      {"LessOrEqual", Direct("less_equal", 2)},
+      {"Log", Direct("log", 1)},
+      {"Log1p", Direct("log1p", 1)},
+      {"LogSoftmax", {1, std::bind_front(Softmax, "log_softmax")}},
       {"MatMul", {2, MatMul}},
+      {"Max", {1, std::bind_front(Chain, "maximum")}},
+      {"Mean", {1, Mean}},
+      {"Min", {1, std::bind_front(Chain, "minimum")}},
+      {"Mish", Direct("mish", 1)},
+      {"Mod", {2, Mod}},
       {"Mul", Direct("mul", 2)},
-      {"Neg", Direct("neg", 1)},
+      {"Neg", {1, Neg}},
+      {"Not", {1, Not}},
+      {"Or", Direct("bitwise_or", 2)},
       {"PRelu", Direct("prelu", 2)},
-      {"ReduceMean", {1, ReduceMean}},
+      {"Pow", {2, Pow}},
+      {"Reciprocal", Direct("reciprocal", 1)},
       {"Relu", Direct("clip", 1, {{"min", 0.0}})},
+      {"Round", Direct("round", 1)},
+      {"Selu", {1, Selu}},
+      {"Shrink", {1, Shrink}},
       {"Sigmoid", Direct("sigmoid", 1)},
-      {"Softmax", {1, Softmax}},
+      {"Sign", {1, Sign}},
+      {"Sin", Direct("sin", 1)},
+      {"Sinh", Direct("sinh", 1)},
+      {"Softmax", {1, std::bind_front(Softmax, "softmax")}},
+      {"Softplus", Direct("softplus", 1)},
+      {"Softsign", Direct("softsign", 1)},
+      {"Sqrt", Direct("sqrt", 1)},
       {"Sub", Direct("sub", 2)},
-      {"Sum", {1, Sum}},
+      {"Sum", {1, std::bind_front(Chain, "add")}},
+      {"Swish", {1, std::bind_front(Swish, 1.0)}},
+      {"Tan", Direct("tan", 1)},
       {"Tanh", Direct("tanh", 1)},
+      {"ThresholdedRelu", Direct("thresholded_relu", 1, {{"alpha", 1.0}})},
+      {"Where", Direct("where", 3)},
+      {"Xor", Direct("bitwise_xor", 2)},
+      {"com.microsoft::BiasGelu", {2, std::bind_front(AfterBias, "gelu")}},
+      {"com.microsoft::FastGelu", {1, std::bind_front(AfterBias, "gelu_tanh")}},
+      {"com.microsoft::Gelu", Direct("gelu", 1)},
+      {"com.microsoft::QuickGelu", {1, std::bind_front(Swish, 1.702)}},
   });
 }
 

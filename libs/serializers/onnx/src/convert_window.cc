@@ -1,5 +1,5 @@
 #include <algorithm>
-#include <numeric>
+#include <utility>
 
 #include "qmill/ir/operators.h"
 #include "source_node.h"
@@ -7,12 +7,15 @@
 namespace qmill::onnx_import {
 namespace {
 
-// The window over input 0. A 1-D one has height 1.
-absl::StatusOr<Window> ReadWindow(const SourceNode& node, const Ints& kernel) {
+using WindowAxes = std::vector<WindowAxis>;
+
+// The window along each spatial axis of input 0.
+absl::StatusOr<WindowAxes> ReadAxes(const SourceNode& node,
+                                    const Ints& kernel) {
   const size_t count = kernel.size();
-  QMILL_REQUIRE(count >= 1 && count <= 2 && node.shape().size() == count + 2,
-                "only 1 or 2 spatial axes are supported, but the input is ",
-                ToString(node.shape()), " and the kernel ", ToString(kernel));
+  QMILL_REQUIRE(count >= 1 && node.shape().size() == count + 2, "a kernel of ",
+                ToString(kernel), " does not suit an input of ",
+                ToString(node.shape()));
   const Ints strides = node.Get("strides", Ints(count, 1));
   const Ints dilations = node.Get("dilations", Ints(count, 1));
   const Ints pads = node.Get("pads", Ints(2 * count));
@@ -25,9 +28,12 @@ absl::StatusOr<Window> ReadWindow(const SourceNode& node, const Ints& kernel) {
                   ToString(*list), " is out of range for a window");
   }
   const auto mode = node.Get<std::string>("auto_pad");
-  Window window;
+  QMILL_REQUIRE(mode.empty() || mode == "NOTSET" || mode == "VALID" ||
+                    mode == "SAME_UPPER" || mode == "SAME_LOWER",
+                "auto_pad '", mode, "' is not supported");
+  WindowAxes axes(count);
   for (size_t i = 0; i < count; ++i) {
-    WindowAxis& axis = i + 1 == count ? window.columns : window.rows;
+    WindowAxis& axis = axes[i];
     axis = {node.shape()[2 + i], kernel[i], strides[i],
             dilations[i],        pads[i],   pads[count + i]};
     if (mode == "VALID") axis.leading_pad = axis.trailing_pad = 0;
@@ -37,7 +43,20 @@ absl::StatusOr<Window> ReadWindow(const SourceNode& node, const Ints& kernel) {
     axis.leading_pad = mode == "SAME_UPPER" ? same.leading : same.trailing;
     axis.trailing_pad = mode == "SAME_UPPER" ? same.trailing : same.leading;
   }
-  return window;
+  return axes;
+}
+
+// A 1-D window has height 1.
+Window WindowOf(const WindowAxes& axes) {
+  return {axes.size() > 1 ? axes[axes.size() - 2] : WindowAxis(), axes.back()};
+}
+
+absl::StatusOr<WindowAxes> ReadConvAxes(const SourceNode& node) {
+  const Shape& weights = node.shape(1);
+  QMILL_REQUIRE(weights.size() == 3 || weights.size() == 4,
+                "only 1 or 2 spatial axes are supported, but the weights are ",
+                ToString(weights));
+  return ReadAxes(node, Ints(weights.begin() + 2, weights.end()));
 }
 
 // Leaves out those that have their defaults.
@@ -57,21 +76,102 @@ Attributes AttributesOf(const Window& window) {
   return attributes;
 }
 
-NodeOr Conv(SourceNode& node) {
-  const Shape& weights = node.shape(1);
-  QMILL_REQUIRE(weights.size() >= 3, "the weights have shape ",
-                ToString(weights));
-  QMILL_ASSIGN_OR_RETURN(
-      const Window window,
-      ReadWindow(node, Ints(weights.begin() + 2, weights.end())));
+NodeOr Convolve(SourceNode& node, const NodeOr& x, const NodeOr& weights,
+                const Window& window) {
+  if (!weights.ok()) return weights;
   Attributes attributes = AttributesOf(window);
   if (node.Int("group", 1) != 1) attributes["groups"] = node.Int("group");
   const NodeOr bias = node.input(2) != nullptr
                           ? node.input(2)
-                          : node.Constant(Tensor({.shape = {weights[0]}}));
-  return node.FromNhwc(node.Op(
-      "conv2d", {node.ToNhwc(node.input(0)), node.ToNhwc(node.input(1)), bias},
-      attributes));
+                          : node.Zeros({(*weights)->shape()[0]});
+  return node.FromNhwc(node.Op("conv2d", {x, weights, bias}, attributes));
+}
+
+NodeOr Conv(SourceNode& node) {
+  QMILL_ASSIGN_OR_RETURN(const WindowAxes axes, ReadConvAxes(node));
+  return Convolve(node, node.ToNhwc(node.input(0)), node.ToNhwc(node.input(1)),
+                  WindowOf(axes));
+}
+
+// From [in, out / groups, H, W] to OHWI, turned by half a circle.
+NodeOr TurnedWeights(SourceNode& node, const Window& window) {
+  const int64_t groups = node.Int("group", 1);
+  const Shape& shape = node.shape(1);
+  QMILL_REQUIRE(groups > 0 && groups <= shape[0] && shape[0] % groups == 0,
+                "weights ", ToString(shape), " do not suit ", groups,
+                " groups");
+  const int64_t taps = window.taps();
+  const NodeOr grouped =
+      node.Reshape(node.input(1), {groups, shape[0] / groups, shape[1], taps});
+  return node.Reshape(
+      node.Transpose(node.Slice(grouped, 3, taps - 1, taps, -1), {0, 2, 3, 1}),
+      {groups * shape[1], window.rows.kernel, window.columns.kernel,
+       shape[0] / groups});
+}
+
+// Sets the pads of each axis to what is cut from the ends of the full result.
+absl::Status ReadTransposedPads(const SourceNode& node, WindowAxes& axes) {
+  const Ints extra = node.Get("output_padding", Ints(axes.size()));
+  Ints sizes = node.Get<Ints>("output_shape");
+  if (sizes.size() == axes.size() + 2)
+    sizes.erase(sizes.begin(), sizes.begin() + 2);
+  const std::string mode = node.Text("auto_pad");
+  if (sizes.empty() && mode.starts_with("SAME")) {
+    for (const WindowAxis& axis : axes)
+      sizes.push_back(axis.input * axis.stride);
+  }
+  const auto in_range = [](int64_t n) { return n >= 0 && n <= 1 << 24; };
+  QMILL_REQUIRE(extra.size() == axes.size() &&
+                    (sizes.empty() || sizes.size() == axes.size()) &&
+                    std::ranges::all_of(extra, in_range) &&
+                    std::ranges::all_of(sizes, in_range),
+                "output_padding or output_shape does not suit the input");
+  for (size_t i = 0; i < axes.size(); ++i) {
+    WindowAxis& axis = axes[i];
+    if (!sizes.empty()) {
+      const int64_t total =
+          (axis.input - 1) * axis.stride + axis.span() + extra[i] - sizes[i];
+      // A result that is larger than the full one grows at its end.
+      axis.leading_pad = std::max<int64_t>(
+          mode == "SAME_UPPER" ? total / 2 : total - total / 2, 0);
+      axis.trailing_pad = total - axis.leading_pad;
+    }
+    axis.trailing_pad -= extra[i];
+  }
+  return absl::OkStatus();
+}
+
+// An ordinary convolution of the input with zeros between its pixels. Unlike
+// one convolution for each phase, it takes a fused batch norm and activation.
+NodeOr ConvTranspose(SourceNode& node) {
+  QMILL_ASSIGN_OR_RETURN(WindowAxes axes, ReadConvAxes(node));
+  QMILL_RETURN_IF_ERROR(ReadTransposedPads(node, axes));
+  Window window = WindowOf(axes);
+  auto& [rows, columns] = window;
+  const int64_t batch = node.shape()[0];
+  const int64_t channels = node.shape()[1];
+  NodeOr x = node.ToNhwc(node.input(0));
+  if (rows.stride > 1 || columns.stride > 1) {
+    x = node.Pad(
+        node.Reshape(x, {batch, rows.input, 1, columns.input, 1, channels}),
+        Ints(6), {0, 0, rows.stride - 1, 0, columns.stride - 1, 0});
+    x = node.Reshape(x, {batch, rows.input * rows.stride,
+                         columns.input * columns.stride, channels});
+  }
+  Ints cut_before(4);
+  Ints cut_after(4);
+  for (WindowAxis* axis : {&rows, &columns}) {
+    const int64_t leading = axis->span() - 1 - axis->leading_pad;
+    // The last pixel already has stride - 1 zeros after it.
+    const int64_t trailing = axis->span() - axis->stride - axis->trailing_pad;
+    cut_before[axis == &rows ? 1 : 2] = std::min<int64_t>(leading, 0);
+    cut_after[axis == &rows ? 1 : 2] = std::min<int64_t>(trailing, 0);
+    axis->leading_pad = std::max<int64_t>(leading, 0);
+    axis->trailing_pad = std::max<int64_t>(trailing, 0);
+    axis->stride = 1;
+  }
+  return Convolve(node, node.Pad(x, cut_before, cut_after),
+                  TurnedWeights(node, window), window);
 }
 
 // The pad that lets a last, partial window in, if that starts before the
@@ -86,53 +186,131 @@ int64_t CeilingPad(const WindowAxis& axis) {
              : 0;
 }
 
-NodeOr Pool(const char* op, SourceNode& node) {
-  QMILL_ASSIGN_OR_RETURN(Window window,
-                         ReadWindow(node, node.Get<Ints>("kernel_shape")));
+enum class Pooling : uint8_t { kMax, kAverage, kAverageWithPads, kSum };
+
+NodeOr PoolNhwc(SourceNode& node, Pooling pooling, NodeOr x, Window window) {
   auto& [rows, columns] = window;
-  const bool rounds_up = node.Int("ceil_mode") != 0 &&
-                         node.Get<std::string>("auto_pad") != "VALID";
-  const int64_t extra_rows = rounds_up ? CeilingPad(rows) : 0;
-  const int64_t extra_columns = rounds_up ? CeilingPad(columns) : 0;
-  NodeOr x = node.ToNhwc(node.input(0));
+  const bool rounds_up =
+      node.Int("ceil_mode") != 0 && node.Text("auto_pad") != "VALID";
   // avg_pool never counts padding, so pads that count become real zeros.
-  if (node.Int("count_include_pad") != 0 &&
-      AttributesOf(window).contains("pads")) {
-    x = node.Op("pad", {x},
-                {{"before", Ints{0, rows.leading_pad, columns.leading_pad, 0}},
-                 {"after", Ints{0, rows.trailing_pad, columns.trailing_pad, 0}},
-                 {"fill", Tensor({node.input(0)->scalar()})}});
-    rows.leading_pad = rows.trailing_pad = columns.leading_pad =
-        columns.trailing_pad = 0;
+  Ints before(4);
+  Ints after(4);
+  for (WindowAxis* axis : {&rows, &columns}) {
+    const int64_t extra = rounds_up ? CeilingPad(*axis) : 0;
+    if (pooling == Pooling::kSum) axis->trailing_pad += extra;
+    if (pooling == Pooling::kSum || pooling == Pooling::kAverageWithPads) {
+      before[axis == &rows ? 1 : 2] = std::exchange(axis->leading_pad, 0);
+      after[axis == &rows ? 1 : 2] = std::exchange(axis->trailing_pad, 0);
+    }
+    if (pooling != Pooling::kSum) axis->trailing_pad += extra;
   }
-  rows.trailing_pad += extra_rows;
-  columns.trailing_pad += extra_columns;
   Attributes attributes = AttributesOf(window);
   attributes["window"] = Ints{rows.kernel, columns.kernel};
-  return node.FromNhwc(node.Op(op, {x}, std::move(attributes)));
+  x = node.Op(pooling == Pooling::kMax ? "max_pool" : "avg_pool",
+              {node.Pad(x, before, after)}, std::move(attributes));
+  if (pooling != Pooling::kSum) return x;
+  return node.Op("mul", {x, node.Scalar(window.taps())});
+}
+
+// Pools along one axis of a tensor of any rank.
+NodeOr PoolAlong(SourceNode& node, Pooling pooling, const Node* x, int64_t axis,
+                 const WindowAxis& window) {
+  Shape shape = x->shape();
+  const auto sizes = absl::MakeSpan(shape);
+  const NodeOr line =
+      node.Reshape(x, {Product(sizes.first(axis)), 1, shape[axis],
+                       Product(sizes.subspan(axis + 1))});
+  QMILL_ASSIGN_OR_RETURN(const Node* pooled,
+                         PoolNhwc(node, pooling, line, {{}, window}));
+  shape[axis] = pooled->shape()[2];
+  return node.Reshape(pooled, std::move(shape));
+}
+
+NodeOr Pool(SourceNode& node, Pooling pooling, const Node* x) {
+  QMILL_ASSIGN_OR_RETURN(const WindowAxes axes,
+                         ReadAxes(node, node.Get<Ints>("kernel_shape")));
+  if (axes.size() <= 2) {
+    return node.FromNhwc(
+        PoolNhwc(node, pooling, node.ToNhwc(x), WindowOf(axes)));
+  }
+  // Every kind of pooling separates by axis.
+  for (size_t i = 0; i < axes.size(); ++i) {
+    QMILL_ASSIGN_OR_RETURN(x, PoolAlong(node, pooling, x, 2 + i, axes[i]));
+  }
+  return x;
+}
+
+NodeOr MaxPool(SourceNode& node) {
+  return Pool(node, Pooling::kMax, node.input(0));
+}
+
+NodeOr AveragePool(SourceNode& node) {
+  return Pool(node,
+              node.Int("count_include_pad") != 0 ? Pooling::kAverageWithPads
+                                                 : Pooling::kAverage,
+              node.input(0));
+}
+
+Attributes SpatialAxes(const SourceNode& node) {
+  return {{"axes", Sequence(2, node.rank())}};
+}
+
+NodeOr LpPool(bool is_global, SourceNode& node) {
+  const float p = node.Int("p", 2);
+  QMILL_REQUIRE(p > 0, "p must be positive");
+  QMILL_ASSIGN_OR_RETURN(
+      const Node* powers,
+      node.Op("pow", {node.Op("abs", {node.input(0)}), node.Scalar(p)}));
+  const NodeOr sums = is_global
+                          ? node.Op("reduce_sum", {powers}, SpatialAxes(node))
+                          : Pool(node, Pooling::kSum, powers);
+  return node.Op("pow", {sums, node.Scalar(1 / p)});
 }
 
 NodeOr GlobalAveragePool(SourceNode& node) {
-  Ints axes(std::max<int64_t>(node.rank() - 2, 0));
-  std::iota(axes.begin(), axes.end(), 2);
-  return node.Op("mean", {node.input(0)}, {{"axes", axes}});
+  return node.Op("mean", {node.input(0)}, SpatialAxes(node));
 }
 
 NodeOr GlobalMaxPool(SourceNode& node) {
+  if (node.rank() != 3 && node.rank() != 4) {
+    return node.Op("reduce_max", {node.input(0)}, SpatialAxes(node));
+  }
   QMILL_ASSIGN_OR_RETURN(const Node* x, node.ToNhwc(node.input(0)));
   return node.FromNhwc(node.Op(
       "max_pool", {x}, {{"window", Ints{x->shape()[1], x->shape()[2]}}}));
+}
+
+NodeOr Lrn(SourceNode& node) {
+  const Node* x = node.input(0);
+  const int64_t size = node.Int("size");
+  QMILL_REQUIRE(node.rank() >= 2 && size > 0 && size <= 1 << 24,
+                "expected an axis of channels, and a positive size");
+  QMILL_ASSIGN_OR_RETURN(const Node* squares, node.Op("mul", {x, x}));
+  const NodeOr means = PoolAlong(node, Pooling::kAverageWithPads, squares, 1,
+                                 {.input = node.shape()[1],
+                                  .kernel = size,
+                                  .leading_pad = (size - 1) / 2,
+                                  .trailing_pad = size / 2});
+  const NodeOr base = node.Op(
+      "add", {node.Op("mul", {means, node.Scalar(node.Get("alpha", 1e-4))}),
+              node.Scalar(node.Get("bias", 1.0))});
+  return node.Op(
+      "div", {x, node.Op("pow", {base, node.Scalar(node.Get("beta", 0.75))})});
 }
 
 }  // namespace
 
 void AddWindowConverters(Converters& converters) {
   converters.insert({
-      {"AveragePool", {1, std::bind_front(Pool, "avg_pool")}},
+      {"AveragePool", {1, AveragePool}},
       {"Conv", {2, Conv}},
+      {"ConvTranspose", {2, ConvTranspose}},
       {"GlobalAveragePool", {1, GlobalAveragePool}},
+      {"GlobalLpPool", {1, std::bind_front(LpPool, true)}},
       {"GlobalMaxPool", {1, GlobalMaxPool}},
-      {"MaxPool", {1, std::bind_front(Pool, "max_pool")}},
+      {"LRN", {1, Lrn}},
+      {"LpPool", {1, std::bind_front(LpPool, false)}},
+      {"MaxPool", {1, MaxPool}},
   });
 }
 

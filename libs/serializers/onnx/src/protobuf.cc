@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cstring>
 #include <fstream>
+#include <set>
 
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
 #include "source_model.h"
 
 namespace qmill::onnx_import {
@@ -99,6 +101,8 @@ absl::StatusOr<Attribute> ReadAttribute(const AttributeProto& proto,
       return double{proto.f()};
     case AttributeProto::STRING:
       return proto.s();
+    case AttributeProto::STRINGS:
+      return absl::StrJoin(proto.strings(), ",");
     case AttributeProto::INTS:
       return Ints(proto.ints().begin(), proto.ints().end());
     case AttributeProto::FLOATS:
@@ -112,6 +116,12 @@ absl::StatusOr<Attribute> ReadAttribute(const AttributeProto& proto,
 }
 
 InputRecord ReadInput(const onnx::ValueInfoProto& proto) {
+  if (!proto.type().has_tensor_type()) {
+    return {
+        proto.name(),
+        Invalid(
+            "only tensors are supported, not sequences, maps or optionals")};
+  }
   const auto& tensor = proto.type().tensor_type();
   InputRecord input{proto.name(), ScalarTypeOf(tensor.elem_type())};
   if (!tensor.has_shape()) return input;
@@ -127,6 +137,145 @@ InputRecord ReadInput(const onnx::ValueInfoProto& proto) {
 bool IsStandard(const std::string& domain) {
   return domain.empty() || domain == "ai.onnx";
 }
+
+std::string QualifiedName(const std::string& domain, const std::string& name) {
+  return IsStandard(domain) ? name : domain + "::" + name;
+}
+
+template <typename Proto>
+int64_t StandardOpset(const Proto& proto, int64_t fallback) {
+  for (const auto& set : proto.opset_import()) {
+    if (IsStandard(set.domain())) return set.version();
+  }
+  return fallback;
+}
+
+// Fields that are newer than the message classes, which keep their bytes.
+constexpr int kNodeOverload = 8;
+constexpr int kFunctionDefaults = 11;
+constexpr int kFunctionOverload = 13;
+
+template <typename Proto>
+std::vector<std::string> NewerField(const Proto& proto, int number) {
+  std::vector<std::string> values;
+  for (int i = 0; i < proto.unknown_fields().field_count(); ++i) {
+    const auto& field = proto.unknown_fields().field(i);
+    if (field.number() == number &&
+        field.type() == google::protobuf::UnknownField::TYPE_LENGTH_DELIMITED) {
+      values.push_back(field.length_delimited());
+    }
+  }
+  return values;
+}
+
+// The tensors that a graph reads and does not define.
+void AddCaptures(const GraphRecord& graph, std::set<std::string>& captures) {
+  std::set<std::string> defined(graph.inputs.begin(), graph.inputs.end());
+  const auto read = [&](const std::vector<std::string>& names) {
+    for (const std::string& name : names) {
+      if (!name.empty() && !defined.contains(name) &&
+          !graph.initializers.contains(name)) {
+        captures.insert(name);
+      }
+    }
+  };
+  for (const NodeRecord& node : graph.nodes) {
+    read(node.inputs);
+    read(node.captures);
+    defined.insert(node.outputs.begin(), node.outputs.end());
+  }
+  read(graph.outputs);
+}
+
+// The functions in its records hold a copy of it, and so the messages that
+// they refer to. Protobuf limits how deep graphs nest.
+struct RecordReader {
+  std::shared_ptr<const onnx::ModelProto> model;
+  fs::path folder;
+
+  absl::StatusOr<Attributes> ReadAttributes(const onnx::NodeProto& node,
+                                            const Attributes& call) const {
+    Attributes attributes;
+    for (const AttributeProto& attribute : node.attribute()) {
+      if (attribute.has_g()) continue;
+      if (attribute.ref_attr_name().empty()) {
+        QMILL_ASSIGN_OR_RETURN(attributes[attribute.name()],
+                               ReadAttribute(attribute, folder));
+      } else if (const auto given = call.find(attribute.ref_attr_name());
+                 given != call.end()) {
+        attributes[attribute.name()] = given->second;
+      }
+    }
+    return attributes;
+  }
+
+  absl::StatusOr<Attributes> ReadDefaults(
+      const onnx::FunctionProto& function) const {
+    Attributes defaults;
+    for (const std::string& bytes : NewerField(function, kFunctionDefaults)) {
+      AttributeProto attribute;
+      QMILL_REQUIRE(attribute.ParseFromString(bytes),
+                    "the default of an attribute is damaged");
+      QMILL_ASSIGN_OR_RETURN(defaults[attribute.name()],
+                             ReadAttribute(attribute, folder));
+    }
+    return defaults;
+  }
+
+  NodeRecord ReadNode(const onnx::NodeProto& node) const {
+    NodeRecord record{
+        .op = QualifiedName(node.domain(), node.op_type()),
+        .overload = absl::StrJoin(NewerField(node, kNodeOverload), ""),
+        .name = node.name(),
+        .inputs = {node.input().begin(), node.input().end()},
+        .outputs = {node.output().begin(), node.output().end()},
+        .read_attributes = [*this, &node](const Attributes& call) {
+          return ReadAttributes(node, call);
+        }};
+    std::set<std::string> captures;
+    for (const AttributeProto& attribute : node.attribute()) {
+      if (!attribute.has_g()) continue;
+      auto graph =
+          std::make_shared<const GraphRecord>(ReadGraph(attribute.g()));
+      AddCaptures(*graph, captures);
+      record.graphs[attribute.name()] = std::move(graph);
+    }
+    record.captures.assign(captures.begin(), captures.end());
+    return record;
+  }
+
+  GraphRecord ReadGraph(const onnx::GraphProto& graph) const {
+    GraphRecord record;
+    for (const TensorProto& tensor : graph.initializer()) {
+      record.initializers[tensor.name()] = [*this, &tensor] {
+        return ReadTensor(tensor, folder);
+      };
+    }
+    for (const auto& sparse : graph.sparse_initializer()) {
+      record.initializers[sparse.values().name()] = [] {
+        return Invalid("sparse tensors are not supported");
+      };
+    }
+    for (const auto& input : graph.input())
+      record.inputs.push_back(input.name());
+    for (const auto& output : graph.output())
+      record.outputs.push_back(output.name());
+    for (const auto& node : graph.node())
+      record.nodes.push_back(ReadNode(node));
+    return record;
+  }
+
+  FunctionRecord ReadFunction(const onnx::FunctionProto& function) const {
+    FunctionRecord record{
+        .opset = StandardOpset(function, StandardOpset(*model, 0)),
+        .body = {{function.input().begin(), function.input().end()},
+                 {function.output().begin(), function.output().end()}},
+        .read_defaults = [*this, &function] { return ReadDefaults(function); }};
+    for (const auto& node : function.node())
+      record.body.nodes.push_back(ReadNode(node));
+    return record;
+  }
+};
 
 }  // namespace
 
@@ -150,51 +299,36 @@ absl::StatusOr<ScalarType> ScalarTypeOf(int64_t onnx_type) {
     case TensorProto::INT64:
       return ScalarType::kInt64;
     default:
-      return Invalid("ONNX element type ", onnx_type, " is not supported");
+      break;
   }
+  const bool has_name =
+      onnx_type >= 0 && onnx_type <= TensorProto::DataType_MAX;
+  return Invalid("ONNX element type ",
+                 has_name
+                     ? TensorProto::DataType_Name(static_cast<int>(onnx_type))
+                     : absl::StrCat(onnx_type),
+                 " is not supported");
 }
 
 absl::StatusOr<SourceModel> ParseModel(const ModelFile& file) {
   const auto proto = std::make_shared<onnx::ModelProto>();
   const bool parsed = proto->ParseFromString(file.bytes);
-  SourceModel model;
-  for (const auto& set : proto->opset_import()) {
-    if (IsStandard(set.domain())) model.opset = set.version();
-  }
   // A file that is cut between two fields parses, and lacks the later ones.
   QMILL_REQUIRE(parsed && proto->graph().output_size() > 0 &&
                     proto->opset_import_size() > 0,
                 "this is not a whole ONNX model; it may be truncated");
 
-  const fs::path folder = file.path.parent_path();
-  const onnx::GraphProto& graph = proto->graph();
-  // Each function holds `proto`, which owns what it refers to.
-  for (const TensorProto& tensor : graph.initializer()) {
-    model.initializers[tensor.name()] = [proto, &tensor, folder] {
-      return ReadTensor(tensor, folder);
-    };
-  }
-  for (const auto& input : graph.input()) {
-    if (!model.initializers.contains(input.name()))
+  const RecordReader reader{proto, file.path.parent_path()};
+  SourceModel model{.opset = StandardOpset(*proto, 0),
+                    .graph = reader.ReadGraph(proto->graph())};
+  for (const auto& input : proto->graph().input()) {
+    if (!model.graph.initializers.contains(input.name()))
       model.inputs.push_back(ReadInput(input));
   }
-  for (const auto& output : graph.output())
-    model.outputs.push_back(output.name());
-  for (const onnx::NodeProto& node : graph.node()) {
-    model.nodes.push_back(
-        {IsStandard(node.domain()) ? node.op_type()
-                                   : node.domain() + "::" + node.op_type(),
-         node.name(),
-         {node.input().begin(), node.input().end()},
-         {node.output().begin(), node.output().end()},
-         [proto, &node, folder]() -> absl::StatusOr<Attributes> {
-           Attributes attributes;
-           for (const AttributeProto& attribute : node.attribute()) {
-             QMILL_ASSIGN_OR_RETURN(attributes[attribute.name()],
-                                    ReadAttribute(attribute, folder));
-           }
-           return attributes;
-         }});
+  for (const onnx::FunctionProto& function : proto->functions()) {
+    model.functions[{QualifiedName(function.domain(), function.name()),
+                     absl::StrJoin(NewerField(function, kFunctionOverload),
+                                   "")}] = reader.ReadFunction(function);
   }
   return model;
 }

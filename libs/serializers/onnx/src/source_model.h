@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -13,13 +14,35 @@
 // An ONNX file in plain types, so that only one source file sees protobuf.
 namespace qmill::onnx_import {
 
+struct GraphRecord;
+
 struct NodeRecord {
-  std::string op;  // "Conv", or "domain::Op" outside the standard domain.
+  std::string op;        // "Conv", or "domain::Op" outside the standard domain.
+  std::string overload;  // Tells apart local functions of one name.
   std::string name;
   std::vector<std::string> inputs;  // An empty name is an input left out.
   std::vector<std::string> outputs;
-  // Put off, so that a node which is not imported cannot fail.
-  std::function<absl::StatusOr<Attributes>()> read_attributes;
+  // Put off, so that a node which is not imported cannot fail. In a function,
+  // attributes may refer to those of the call. Lists of strings are joined by
+  // commas.
+  std::function<absl::StatusOr<Attributes>(const Attributes& call)>
+      read_attributes;
+  // The attributes that are graphs, and the outer tensors that they read.
+  std::map<std::string, std::shared_ptr<const GraphRecord>> graphs;
+  std::vector<std::string> captures;
+};
+
+struct GraphRecord {
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  std::vector<NodeRecord> nodes;
+  std::map<std::string, std::function<absl::StatusOr<Tensor>()>> initializers;
+};
+
+struct FunctionRecord {
+  int64_t opset = 0;
+  GraphRecord body;
+  std::function<absl::StatusOr<Attributes>()> read_defaults;
 };
 
 struct InputRecord {
@@ -33,9 +56,9 @@ struct InputRecord {
 struct SourceModel {
   int64_t opset = 0;
   std::vector<InputRecord> inputs;  // Without those that are initializers.
-  std::vector<std::string> outputs;
-  std::vector<NodeRecord> nodes;
-  std::map<std::string, std::function<absl::StatusOr<Tensor>()>> initializers;
+  GraphRecord graph;
+  // By operator and overload.
+  std::map<std::pair<std::string, std::string>, FunctionRecord> functions;
 };
 
 absl::StatusOr<SourceModel> ParseModel(const ModelFile& file);

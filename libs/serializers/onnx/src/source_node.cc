@@ -1,5 +1,8 @@
 #include "source_node.h"
 
+#include <algorithm>
+#include <numeric>
+
 #include "qmill/ir/rewriter.h"
 
 namespace qmill::onnx_import {
@@ -8,6 +11,16 @@ absl::StatusOr<Tensor> SourceNode::ConstantInput(size_t i) const {
   QMILL_REQUIRE(input(i) != nullptr && input(i)->constant() != nullptr,
                 "input ", i, " must be a constant");
   return *input(i)->constant();
+}
+
+absl::StatusOr<int64_t> SourceNode::IntInput(size_t i) const {
+  QMILL_ASSIGN_OR_RETURN(const Tensor value, ConstantInput(i));
+  QMILL_REQUIRE(value.size() == 1, "input ", i, " must be one number");
+  return value.ToInts()[0];
+}
+
+absl::StatusOr<int64_t> SourceNode::Axis(int64_t fallback) const {
+  return NormalizeAxis(Int("axis", fallback), rank());
 }
 
 absl::StatusOr<Ints> SourceNode::ListFrom(absl::string_view attribute,
@@ -25,6 +38,100 @@ NodeOr SourceNode::Op(std::string op, std::initializer_list<NodeOr> operands,
                       Attributes attributes) {
   return Folded(builder_.Op(std::move(op), operands, std::move(attributes)),
                 builder_);
+}
+
+NodeOr SourceNode::ScalarLike(const NodeOr& x, float value) {
+  if (!x.ok()) return x;
+  return Constant(Tensor::FromFloats({(*x)->scalar()}, {value}));
+}
+
+NodeOr SourceNode::IntList(const Ints& values) {
+  return Constant(
+      Tensor::FromInts({ScalarType::kInt64, {std::ssize(values)}}, values));
+}
+
+NodeOr SourceNode::Zeros(Shape shape) {
+  return Op("broadcast", {Scalar(0)}, {{"shape", std::move(shape)}});
+}
+
+NodeOr SourceNode::Iota(int64_t size, int64_t axis, int64_t rank) {
+  Shape shape(rank, 1);
+  shape[axis] = size;
+  QMILL_RETURN_IF_ERROR(CheckShape(shape));
+  return Reshape(IntList(Sequence(0, size)), std::move(shape));
+}
+
+NodeOr SourceNode::Tuple(std::initializer_list<NodeOr> elements) {
+  return builder_.Op("tuple", elements);
+}
+
+NodeOr SourceNode::Cast(const NodeOr& x, ScalarType to) {
+  if (x.ok() && (*x)->scalar() == to) return x;
+  return Folded(builder_.Cast(x, to), builder_);
+}
+
+NodeOr SourceNode::Slice(const NodeOr& x, int64_t axis, int64_t begin,
+                         int64_t size, int64_t step) {
+  if (!x.ok()) return x;
+  Shape shape = (*x)->shape();
+  QMILL_ASSIGN_OR_RETURN(axis, NormalizeAxis(axis, std::ssize(shape)));
+  if (begin == 0 && size == shape[axis] && step == 1) return x;
+  Ints begins(shape.size());
+  Ints steps(shape.size(), 1);
+  begins[axis] = begin;
+  steps[axis] = step;
+  shape[axis] = size;
+  return Op("slice", {x},
+            {{"begin", begins}, {"steps", steps}, {"shape", shape}});
+}
+
+NodeOr SourceNode::Concat(Values parts, int64_t axis) {
+  if (parts.size() == 1) return parts[0];
+  return Add({.op = "concat",
+              .operands = std::move(parts),
+              .attributes = {{"axis", axis}}});
+}
+
+NodeOr SourceNode::Stack(Values parts, int64_t axis) {
+  QMILL_REQUIRE(!parts.empty(), "no steps leave the shape of a result unknown");
+  for (const Node*& part : parts) {
+    Shape shape = part->shape();
+    QMILL_ASSIGN_OR_RETURN(axis, NormalizeAxis(axis, std::ssize(shape) + 1));
+    shape.insert(shape.begin() + axis, 1);
+    QMILL_ASSIGN_OR_RETURN(part, Reshape(part, std::move(shape)));
+  }
+  return Concat(std::move(parts), axis);
+}
+
+NodeOr SourceNode::Pad(const NodeOr& x, Ints before, Ints after,
+                       const Tensor* fill) {
+  QMILL_ASSIGN_OR_RETURN(const Node* kept, NodeOr(x));
+  bool pads = false;
+  for (size_t axis = 0; axis < before.size(); ++axis) {
+    const int64_t size = kept->shape()[axis];
+    QMILL_REQUIRE(std::min(before[axis], after[axis]) >= -size,
+                  "a negative pad cuts more than the ", size, " of axis ",
+                  axis);
+    const int64_t begin = std::max<int64_t>(-before[axis], 0);
+    const int64_t end = size + std::min<int64_t>(after[axis], 0);
+    QMILL_ASSIGN_OR_RETURN(kept, Slice(kept, axis, begin, end - begin));
+    before[axis] = std::max<int64_t>(before[axis], 0);
+    after[axis] = std::max<int64_t>(after[axis], 0);
+    pads |= before[axis] > 0 || after[axis] > 0;
+  }
+  if (!pads) return kept;
+  Tensor value({kept->scalar()});
+  if (fill != nullptr) value.Assign(*fill);
+  return Op("pad", {kept},
+            {{"before", before}, {"after", after}, {"fill", value}});
+}
+
+NodeOr SourceNode::MoveAxis(const NodeOr& x, int64_t from, int64_t to) {
+  if (!x.ok() || from == to) return x;
+  Ints permutation = Sequence(0, (*x)->tensor().rank());
+  permutation.erase(permutation.begin() + from);
+  permutation.insert(permutation.begin() + to, from);
+  return Transpose(x, std::move(permutation));
 }
 
 NodeOr SourceNode::Reshape(const NodeOr& x, Shape shape) {
@@ -55,6 +162,23 @@ absl::StatusOr<int64_t> NormalizeAxis(int64_t axis, int64_t rank) {
   QMILL_REQUIRE(axis >= -rank && axis < rank, "axis ", axis,
                 " is outside rank ", rank);
   return axis < 0 ? axis + rank : axis;
+}
+
+absl::StatusOr<Ints> NormalizeAxes(Ints axes, int64_t rank) {
+  for (int64_t& axis : axes) {
+    QMILL_ASSIGN_OR_RETURN(axis, NormalizeAxis(axis, rank));
+  }
+  return axes;
+}
+
+Ints Sequence(int64_t first, int64_t end) {
+  Ints numbers(std::max<int64_t>(end - first, 0));
+  std::iota(numbers.begin(), numbers.end(), first);
+  return numbers;
+}
+
+absl::Status CheckShape(const Shape& shape, ScalarType scalar) {
+  return TensorType{scalar, shape}.Validate();
 }
 
 }  // namespace qmill::onnx_import

@@ -10,17 +10,39 @@
 
 namespace qmill::onnx_import {
 
+using Values = std::vector<const Node*>;
+
+// A graph that is an attribute of a node.
+struct Subgraph {
+  size_t inputs = 0;
+  size_t outputs = 0;
+  // Adds its nodes to a builder, which owns the values for its inputs and for
+  // the node's captures.
+  std::function<absl::StatusOr<Values>(GraphBuilder&, const Values& inputs,
+                                       const Values& captures)>
+      import;
+};
+
+// What few converters need to know of their node.
+struct NodeExtras {
+  size_t outputs = 1;
+  std::map<std::string, Subgraph> graphs;
+  Values captures;  // The outer tensors that those graphs read.
+};
+
 // An ONNX node as its converter sees it. What it builds from constants alone
 // is folded at once, so that shape arithmetic ends as constants.
 class SourceNode {
  public:
   // An input that is left out is null.
   SourceNode(int64_t opset, std::vector<const Node*> inputs,
-             Attributes attributes, GraphBuilder& builder)
+             Attributes attributes, GraphBuilder& builder,
+             NodeExtras extras = {})
       : opset_(opset),
         inputs_(std::move(inputs)),
         attributes_(std::move(attributes)),
-        builder_(builder) {}
+        builder_(builder),
+        extras_(std::move(extras)) {}
 
   int64_t opset() const { return opset_; }
   const std::vector<const Node*>& inputs() const { return inputs_; }
@@ -31,6 +53,10 @@ class SourceNode {
   const Shape& shape(size_t i = 0) const { return inputs_[i]->shape(); }
   int64_t rank(size_t i = 0) const { return std::ssize(shape(i)); }
   absl::StatusOr<Tensor> ConstantInput(size_t i) const;
+  // A constant input of one element.
+  absl::StatusOr<int64_t> IntInput(size_t i) const;
+  const NodeExtras& extras() const { return extras_; }
+  GraphBuilder& builder() { return builder_; }
 
   const Attributes& attributes() const { return attributes_; }
   bool Has(absl::string_view name) const { return attributes_.contains(name); }
@@ -44,6 +70,11 @@ class SourceNode {
   int64_t Int(absl::string_view name, int64_t fallback = 0) const {
     return Get(name, fallback);
   }
+  std::string Text(absl::string_view name, std::string fallback = "") const {
+    return Get(name, std::move(fallback));
+  }
+  // The attribute `axis` of input 0, counted from the start.
+  absl::StatusOr<int64_t> Axis(int64_t fallback) const;
   // A list that was an attribute in early opsets, and is an input in later
   // ones.
   absl::StatusOr<Ints> ListFrom(absl::string_view attribute,
@@ -56,6 +87,23 @@ class SourceNode {
   NodeOr Scalar(float value) {
     return Constant(Tensor::FromFloats({}, {value}));
   }
+  // A scalar of the type of `x`.
+  NodeOr ScalarLike(const NodeOr& x, float value);
+  NodeOr IntList(const Ints& values);
+  NodeOr Zeros(Shape shape);
+  // The int64 numbers from 0 up, along one axis of a shape of ones.
+  NodeOr Iota(int64_t size, int64_t axis, int64_t rank);
+  NodeOr Tuple(std::initializer_list<NodeOr> elements);
+  NodeOr Cast(const NodeOr& x, ScalarType to);
+  NodeOr Slice(const NodeOr& x, int64_t axis, int64_t begin, int64_t size,
+               int64_t step = 1);
+  NodeOr Concat(Values parts, int64_t axis);
+  // Joins tensors along a new axis.
+  NodeOr Stack(Values parts, int64_t axis);
+  // A negative pad cuts. The fill is 0 if it is null.
+  NodeOr Pad(const NodeOr& x, Ints before, Ints after,
+             const Tensor* fill = nullptr);
+  NodeOr MoveAxis(const NodeOr& x, int64_t from, int64_t to);
   NodeOr Reshape(const NodeOr& x, Shape shape);
   NodeOr Transpose(const NodeOr& x, Ints permutation);
   // From [N, C, W] or [N, C, H, W] to NHWC, and back to the rank of input 0.
@@ -67,10 +115,17 @@ class SourceNode {
   std::vector<const Node*> inputs_;
   Attributes attributes_;
   GraphBuilder& builder_;
+  NodeExtras extras_;
 };
 
 // An axis that may count from the end, as one from the start.
 absl::StatusOr<int64_t> NormalizeAxis(int64_t axis, int64_t rank);
+absl::StatusOr<Ints> NormalizeAxes(Ints axes, int64_t rank);
+// The numbers from `first` up to, but without, `end`.
+Ints Sequence(int64_t first, int64_t end);
+// Whether tensors may have this shape. Check before allocating by its sizes.
+absl::Status CheckShape(const Shape& shape,
+                        ScalarType scalar = ScalarType::kInt64);
 
 struct Converter {
   size_t required_inputs;
@@ -79,7 +134,13 @@ struct Converter {
 };
 using Converters = std::map<std::string, Converter>;
 
+void AddAttentionConverters(Converters& converters);
+void AddControlConverters(Converters& converters);
+void AddEinsumConverter(Converters& converters);
+void AddIndexingConverters(Converters& converters);
 void AddMathConverters(Converters& converters);
+void AddRecurrentConverters(Converters& converters);
+void AddReductionConverters(Converters& converters);
 void AddResizeConverters(Converters& converters);
 void AddShapeConverters(Converters& converters);
 void AddWindowConverters(Converters& converters);

@@ -1,0 +1,848 @@
+"""The ONNX importer on small models, with ONNX Runtime as the judge."""
+
+import itertools
+import re
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnx import numpy_helper
+
+QMILL = Path(__file__).resolve().parents[2] / "build/release/bin/qmill"
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).normal(size=shape).astype(np.float32)
+
+
+def ones(*shape):
+    return np.ones(shape, np.float32)
+
+
+def int64s(values):
+    return np.array(values, np.int64)
+
+
+def floats(values):
+    return np.array(values, np.float32)
+
+
+def combinations(*choices):
+    return list(itertools.product(*choices))
+
+
+def parse(text, opset=22, **constants):
+    """A model from ONNX's text syntax, with these initializers."""
+    header = (
+        f'<ir_version: 10, opset_import: ["": {opset}, "local": 1, "com.microsoft": 1]>'
+    )
+    model = onnx.parser.parse_model(header + text)
+    for name, array in constants.items():
+        model.graph.initializer.append(numpy_helper.from_array(array, name))
+    return model
+
+
+def one_node(op, inputs, opset=22, outputs=1, **attributes):
+    """A model whose first input is fed. The others are constants, or None."""
+    names = ["" if array is None else f"x{i}" for i, array in enumerate(inputs)]
+    results = [f"y{i}" for i in range(outputs)]
+    domain, _, op = op.rpartition("::")
+    model = parse("g () => () {}", opset)
+    graph = model.graph
+    graph.node.append(
+        onnx.helper.make_node(op, names, results, domain=domain, **attributes)
+    )
+    scalar = onnx.helper.np_dtype_to_tensor_dtype(inputs[0].dtype)
+    graph.input.append(
+        onnx.helper.make_tensor_value_info("x0", scalar, inputs[0].shape)
+    )
+    graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, results))
+    for name, array in zip(names[1:], inputs[1:], strict=True):
+        if array is not None:
+            graph.initializer.append(numpy_helper.from_array(array, name))
+    return model
+
+
+def judge(model, **feeds):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = (
+        onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    )
+    options.log_severity_level = 3
+    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(
+        None, feeds
+    )
+
+
+class Tool:
+    """Runs qmill in a folder of its own."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def attempt(self, *arguments):
+        return subprocess.run(
+            [QMILL, *arguments],
+            cwd=self.folder,
+            capture_output=True,
+            text=True,
+            timeout=60,
+        )
+
+    def __call__(self, *arguments):
+        result = self.attempt(*arguments)
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    def save(self, model):
+        if isinstance(model, str):
+            return model
+        onnx.save(model, self.folder / "model.onnx")
+        return "model.onnx"
+
+    def error(self, model, *flags):
+        result = self.attempt("inspect", self.save(model), *flags)
+        assert result.returncode == 1, result.stderr
+        return result.stderr
+
+    def text(self, model):
+        return self("opt", self.save(model), "--passes", "remove-dead-nodes")
+
+    def ops(self, model):
+        """The operators, nested ones included, but for placeholders and constants."""
+        found = re.findall(r"^\s*%\S+ = (\w+)\(", self.text(model), re.MULTILINE)
+        return [op for op in found if op not in ("placeholder", "constant")]
+
+    def run(self, model, *flags, **feeds):
+        np.savez(self.folder / "in.npz", **{k: v[np.newaxis] for k, v in feeds.items()})
+        self("run", self.save(model), "-i", "in.npz", "-o", "out.npz", *flags)
+        with np.load(self.folder / "out.npz") as outputs:
+            return [outputs[f"out{i}"] for i in range(len(outputs))]
+
+    def compile(self, model, **samples):
+        np.savez(self.folder / "calib.npz", **samples)
+        self("compile", self.save(model), "-c", "calib.npz", "-o", "model.qm")
+        return "model.qm"
+
+    def check(self, model, **feeds):
+        """Both executors must agree with ONNX Runtime. Gives the first output."""
+        expected = judge(model, **feeds)
+        for flags in ([], ["--reference"]):
+            outputs = self.run(model, *flags, **feeds)
+            for actual, wanted in zip(outputs, expected, strict=True):
+                np.testing.assert_allclose(
+                    actual, np.atleast_1d(wanted), rtol=1e-4, atol=2e-5, strict=True
+                )
+        return outputs[0]
+
+    def check_node(self, op, inputs, **options):
+        return self.check(one_node(op, inputs, **options), x0=inputs[0])
+
+
+@pytest.fixture
+def qmill(tmp_path):
+    return Tool(tmp_path)
+
+
+def sqnr_db(expected, actual):
+    return 10 * np.log10(np.sum(expected**2) / np.sum((expected - actual) ** 2))
+
+
+# Pitfalls
+
+
+CHANNEL_SIZES = floats([1, 100, 0.01, 1])
+
+
+def weight_scales(text):
+    (scales,) = set(re.findall(r"int8\[[\d,]+\]<axis 0 ([^>]+)>", text))
+    return floats(scales.split(", "))
+
+
+@pytest.mark.parametrize(
+    ("op", "x", "axis", "attributes"),
+    [
+        ("ConvTranspose", normal(1, 4, 5, 5), 1, {"strides": [2, 2]}),
+        ("Gemm", normal(1, 4), 1, {"transB": 0}),
+        ("Gemm", normal(1, 4), 0, {"transB": 1}),
+    ],
+)
+def test_pitfall_7_scales_lie_on_the_output_channels(qmill, op, x, axis, attributes):
+    weights = normal(4, 4, 3, 3) if op == "ConvTranspose" else normal(4, 4)
+    by_output = np.moveaxis(weights, axis, -1)
+    by_output *= CHANNEL_SIZES
+    model = one_node(op, [x, weights], **attributes)
+    compiled = qmill.compile(model, x0=x[np.newaxis])
+    largest = np.abs(by_output).reshape(-1, 4).max(axis=0)
+    np.testing.assert_allclose(weight_scales(qmill.text(compiled)), largest / 127, 1e-2)
+    assert sqnr_db(judge(model, x0=x)[0], qmill.run(compiled, x0=x)[0]) > 30
+
+
+@pytest.mark.parametrize(
+    ("mode", "expected"),
+    [("SAME_UPPER", [[9, 6], [6, 4]]), ("SAME_LOWER", [[4, 6], [6, 9]])],
+)
+def test_pitfall_15_same_padding(qmill, mode, expected):
+    inputs = [ones(1, 1, 4, 4), ones(1, 1, 3, 3)]
+    y = qmill.check_node("Conv", inputs, auto_pad=mode, strides=[2, 2])
+    assert y[0, 0].tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("op", "value", "corner"), [("AveragePool", 1, 4 / 9), ("MaxPool", -1, 0)]
+)
+def test_pitfall_16_a_pad_counts_in_the_pool_after_it(qmill, op, value, corner):
+    model = parse(
+        f"""g (float[1,1,4,4] x) => (float[1,1,4,4] y) {{
+              padded = Pad(x, pads)
+              y = {op}<kernel_shape = [3, 3]>(padded) }}""",
+        pads=int64s([0, 0, 1, 1, 0, 0, 1, 1]),
+    )
+    x = value * ones(1, 1, 4, 4)
+    y = qmill.check(model, x=x)
+    assert y[0, 0, 0, 0] == pytest.approx(corner)
+    (quantized,) = qmill.run(qmill.compile(model, x=x), x=x)
+    np.testing.assert_allclose(quantized, y, atol=1 / 255)
+
+
+def test_pitfall_17_ceil_mode_counts_only_the_stated_pads(qmill):
+    y = qmill.check_node(
+        "AveragePool",
+        [ones(1, 1, 4, 4)],
+        kernel_shape=[3, 3],
+        strides=[2, 2],
+        pads=[1, 1, 1, 1],
+        ceil_mode=1,
+        count_include_pad=1,
+    )
+    rows = [[4 / 9, 2 / 3, 1 / 3], [2 / 3, 1, 1 / 2], [1 / 3, 1 / 2, 1 / 4]]
+    np.testing.assert_allclose(y[0, 0], rows, 1e-6)
+
+
+def test_pitfall_18_no_window_starts_in_the_padding(qmill):
+    x = normal(1, 1, 12, 12)
+    y = qmill.check_node(
+        "MaxPool", [x], kernel_shape=[1, 1], strides=[2, 2], ceil_mode=1
+    )
+    assert y.shape == (1, 1, 6, 6)
+
+
+def test_pitfall_22_shape_arithmetic_folds_away(qmill):
+    model = parse(
+        """g (float[N,3,4] x) => (float[N,12] y) {
+             shape = Shape(x)
+             batch = Gather(shape, zero)
+             list = Unsqueeze(batch, axes)
+             flat = Concat<axis = 0>(list, rest)
+             y = Reshape(x, flat) }""",
+        zero=int64s(0),
+        axes=int64s([0]),
+        rest=int64s([-1]),
+    )
+    assert qmill.ops(model) == ["reshape"]
+    qmill.check(model, x=normal(1, 3, 4))
+
+
+def test_pitfall_22_ids_are_never_quantized(qmill):
+    model = parse(
+        """g (int64[1,4] ids) => (float[1,4,8] y) {
+             next = Add(ids, one)
+             rows = Gather(table, next)
+             y = MatMul(rows, weights) }""",
+        one=int64s(1),
+        table=normal(5000, 8),
+        weights=normal(8, 8),
+    )
+    ids = int64s([[0, 1, 4997, 4998]])
+    (y,) = qmill.run(qmill.compile(model, ids=ids), ids=ids)
+    assert sqnr_db(judge(model, ids=ids)[0], y) > 30
+
+
+@pytest.mark.parametrize("call", ["Flatten(c)", "Reshape(c, shape)"])
+def test_pitfall_23_elements_keep_the_order_of_the_source(qmill, call):
+    model = parse(
+        f"g (float[1,4,4,4] x) => (float[1,64] y) {{ c = Conv(x, w) y = {call} }}",
+        w=normal(4, 4, 1, 1),
+        shape=int64s([1, 64]),
+    )
+    x = normal(1, 4, 4, 4)
+    y = qmill.check(model, x=x)
+    assert sqnr_db(y, qmill.run(qmill.compile(model, x=x), x=x)[0]) > 30
+
+
+@pytest.mark.parametrize(("opset", "expected"), [(11, 1 / 12), (13, 1 / 4)])
+def test_pitfall_24_softmax_follows_its_opset(qmill, opset, expected):
+    y = qmill.check_node("Softmax", [0 * ones(2, 3, 4)], opset=opset)
+    np.testing.assert_allclose(y, expected, 1e-6)
+
+
+@pytest.fixture
+def external(qmill):
+    """A model in a folder below the current one, with its weights beside it."""
+    path = qmill.folder / "models/model.onnx"
+    path.parent.mkdir()
+    model = one_node("Gemm", [ones(1, 4), normal(4, 3), normal(3)])
+    onnx.save(
+        model,
+        path,
+        save_as_external_data=True,
+        location="weights.bin",
+        size_threshold=0,
+    )
+    return path
+
+
+def test_pitfall_25_external_data_lies_beside_the_model(qmill, external):
+    (y,) = qmill.run("models/model.onnx", x0=ones(1, 4))
+    np.testing.assert_allclose(y, ones(1, 4) @ normal(4, 3) + normal(3), 1e-5)
+
+
+def test_pitfall_25_missing_or_short_external_data_is_named(qmill, external):
+    weights = external.with_name("weights.bin")
+    weights.write_bytes(bytes(8))
+    assert "models/weights.bin is truncated" in qmill.error("models/model.onnx")
+    weights.unlink()
+    assert "cannot read external data models/weights.bin" in qmill.error(
+        "models/model.onnx"
+    )
+
+
+@pytest.mark.parametrize(
+    "location", ["../weights.bin", "a/../../weights.bin", "{}/weights.bin"]
+)
+def test_pitfall_25_external_data_may_not_leave_the_folder(qmill, external, location):
+    external.with_name("weights.bin").rename(qmill.folder / "weights.bin")
+    model = onnx.load(external, load_external_data=False)
+    for tensor in model.graph.initializer:
+        tensor.external_data[0].value = location.format(qmill.folder)
+    external.write_bytes(model.SerializeToString())
+    assert "weights.bin' is outside the model's folder" in qmill.error(
+        "models/model.onnx"
+    )
+
+
+def test_pitfall_25_a_link_may_lead_elsewhere(qmill, external):
+    """Download caches keep each file of a model as a link to a shared store."""
+    weights = external.with_name("weights.bin")
+    weights.symlink_to(weights.rename(qmill.folder / "blob"))
+    assert qmill.ops("models/model.onnx") == ["matmul", "add"]
+
+
+# Errors
+
+
+UNSUPPORTED = """
+  g (float[1,4] x) => (float[1,4] y) {
+    a = Relu(x)
+    [first] b = local.Odd(a)
+    c = local.Odd(b)
+    d = local.Wrapper(c)
+    [last] y = Det(d) }
+  <domain: "local", opset_import: ["": 22, "local": 1]>
+  Wrapper (x) => (y) { [inner] y = local.Hidden(x) }"""
+
+
+def test_one_error_lists_every_unsupported_operator(qmill):
+    error = qmill.error(parse(UNSUPPORTED))
+    for part in (
+        "Det: 1, such as 'last'",
+        "local::Odd: 2, such as 'first'",
+        "local::Hidden: 1, such as 'inner'",
+        "--outputs",
+        "--plugin",
+    ):
+        assert part in error
+
+
+def test_outputs_cuts_unsupported_operators_off(qmill):
+    (y,) = qmill.run(parse(UNSUPPORTED), "--outputs", "a", x=floats([[-1, 0, 1, 2]]))
+    assert y.tolist() == [[0, 0, 1, 2]]
+
+
+def test_a_symbolic_size_is_named_with_the_flag_to_pass(qmill):
+    model = parse("g (float[batch,3,height,8] x) => (float[] y) { y = Relu(x) }")
+    error = qmill.error(model)
+    assert "axis 2 'height'" in error
+    assert "--shape x=1,3,N,8" in error
+    assert qmill.run(model, "--shape", "x=1,3,5,8", x=ones(1, 3, 5, 8))[0].shape == (
+        1,
+        3,
+        5,
+        8,
+    )
+
+
+IMAGE = normal(1, 4, 6, 7)
+HUGE = 2**62
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "attributes", "message"),
+    [
+        ("ConvTranspose", [IMAGE, ones(4, 1, 2, 2)], {"group": 3}, "3 groups"),
+        (
+            "ConvTranspose",
+            [IMAGE, ones(4, 1, 2, 2)],
+            {"output_shape": [HUGE, 1]},
+            "output_shape",
+        ),
+        (
+            "ConvTranspose",
+            [IMAGE, ones(4, 1, 2, 2)],
+            {"pads": [90, 0, 0, 0]},
+            "cuts more",
+        ),
+        ("Einsum", [IMAGE], {"equation": "ab->a"}, "does not suit"),
+        ("Einsum", [IMAGE], {"equation": "...a->z"}, "unknown"),
+        ("Einsum", [IMAGE], {"equation": "...aa"}, "sizes 6 and 7"),
+        (
+            "GroupNormalization",
+            [IMAGE, ones(4), ones(4)],
+            {"num_groups": 0},
+            "0 groups",
+        ),
+        ("LSTM", [ones(2, 1, 3), ones(1, 8, 3), ones(1, 8, 5)], {}, "reshape"),
+        ("Loop", [int64s(1)], {}, "'body' is missing"),
+        ("OneHot", [int64s([0]), int64s(HUGE), ones(2)], {}, "over the limit"),
+        ("Pad", [IMAGE, int64s([HUGE] * 8)], {"mode": "edge"}, "cannot pad"),
+        ("Pad", [IMAGE, int64s([-HUGE] * 8)], {}, "cuts more"),
+        ("Split", [IMAGE, int64s([3])], {"axis": 1}, "does not split"),
+        ("Tile", [IMAGE, int64s([1, 1, 1, HUGE])], {}, "over the limit"),
+        ("TopK", [IMAGE, int64s([8])], {}, "cannot take 8"),
+    ],
+)
+def test_a_bad_node_is_an_error_that_names_it(qmill, op, inputs, attributes, message):
+    error = qmill.error(one_node(op, inputs, **attributes))
+    assert f"model.onnx: {op} 'y0': " in error
+    assert message in error
+
+
+# Functions and storage
+
+
+def test_local_functions_with_attributes_defaults_and_overloads(qmill):
+    model = parse(
+        """g (float[2,3] x) => (float[2,3] y) {
+             a = local.Leaky<slope = 0.5>(x)
+             b = local.Leaky(a)
+             c = local.Leaky:twice<slope = 0.75>(b)
+             y = local.Bounded(c) }
+           <domain: "local", opset_import: ["": 22]>
+           Leaky <slope: float = 0.25> (x) => (y) {
+             y = LeakyRelu<alpha: float = @slope>(x) }
+           <domain: "local", overload: "twice", opset_import: ["": 22, "local": 1]>
+           Leaky <slope> (x) => (y) {
+             a = local.Leaky<slope: float = @slope>(x)
+             y = Add(a, a) }
+           <domain: "local", opset_import: ["": 22]>
+           Bounded (x, least) => (y) { y = Clip(x, least) }"""
+    )
+    y = qmill.check(model, x=-ones(2, 3))
+    assert y[0, 0] == -0.5 * 0.25 * 0.75 * 2
+
+
+def test_a_function_that_calls_itself_is_an_error(qmill):
+    model = parse(
+        """g (float[1] x) => (float[1] y) { y = local.Again(x) }
+           <domain: "local", opset_import: ["local": 1]>
+           Again (x) => (y) { y = local.Again(x) }"""
+    )
+    assert "nest more than" in qmill.error(model)
+
+
+@pytest.mark.parametrize("raw", [True, False])
+def test_float16_weights_are_widened(qmill, raw):
+    model = parse(
+        "g (float[1,4] x) => (float[1,3] y) { w = Cast<to = 1>(half) y = MatMul(x, w) }"
+    )
+    half = normal(4, 3).astype(np.float16)
+    model.graph.initializer.append(
+        onnx.helper.make_tensor("half", onnx.TensorProto.FLOAT16, half.shape, half, raw)
+    )
+    qmill.check(model, x=normal(1, 4))
+    assert qmill.ops(model) == ["matmul"]
+
+
+# Control flow
+
+
+def test_a_constant_condition_imports_only_its_branch(qmill):
+    model = parse(
+        """g (float[1,4] x) => (float[1,4] y) {
+             size = Size(x)
+             fits = Equal(size, four)
+             y = If(fits) <then_branch = yes () => (float[1,4] a) { a = Tanh(x) },
+                           else_branch = no () => (float[1,4] b) {
+                             b = local.Odd(x) }> }""",
+        four=int64s(4),
+    )
+    assert qmill.ops(model) == ["tanh"]
+    model.graph.initializer[0].CopyFrom(numpy_helper.from_array(int64s(5), "four"))
+    assert "local::Odd: 1" in qmill.error(model)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_if_on_data_reads_outer_tensors(qmill, sign):
+    model = parse(
+        """g (float[1,4] x) => (float[1,4] y, float[1,4] z) {
+             h = MatMul(x, w)
+             sum = ReduceSum<keepdims = 0>(x)
+             positive = Greater(sum, zero)
+             y, z = If(positive) <
+               then_branch = yes () => (float[1,4] a, float[1,4] b) {
+                 a = MatMul(h, w) b = Identity(x) },
+               else_branch = no () => (float[1,4] c, float[1,4] d) {
+                 c = Neg(h) d = Abs(h) }> }""",
+        zero=floats(0),
+        w=normal(4, 4),
+    )
+    x = sign * ones(1, 4)
+    y = qmill.check(model, x=x)
+    assert sqnr_db(y, qmill.run(qmill.compile(model, x=x), x=x)[0]) > 25
+
+
+@pytest.mark.parametrize(
+    ("header", "test", "unrolls"),
+    [
+        ('three, ""', "Identity(go)", True),
+        ("many, yes", "Identity(go)", False),
+        ("count, yes", "Identity(go)", False),
+        ('"", yes', "Less(i, three)", True),
+        ("many, yes", "Less(top, bound)", False),
+    ],
+)
+def test_loop(qmill, header, test, unrolls):
+    model = parse(
+        f"""g (float[2] x, int64 count) => (float[2] y) {{
+              y = Loop({header}, x) <
+                body = step (int64 i, bool go, float[2] sum)
+                    => (bool more, float[2] next) {{
+                  number = Cast<to = 1>(i)
+                  next = Sum(sum, x, number)
+                  top = ReduceMax<keepdims = 0>(next)
+                  more = {test} }}> }}""",
+        three=int64s(3),
+        many=int64s(300),
+        yes=np.array(True),
+        bound=floats(40),
+    )
+    qmill.check(model, x=floats([1, 2]), count=int64s(5))
+    assert ("while" not in qmill.ops(model)) == unrolls
+
+
+def test_scan_outputs_need_a_known_trip_count(qmill):
+    text = """g (float[2] x, int64 count) => (float[2] y, float[N,2] all) {{
+                y, all = Loop({}, "", x) <
+                  body = step (int64 i, bool go, float[2] a)
+                      => (bool more, float[2] b, float[2] c) {{
+                    more = Identity(go) b = Add(a, x) c = Neg(b) }}> }}"""
+    qmill.check(
+        parse(text.format("three"), three=int64s(3)), x=normal(2), count=int64s(3)
+    )
+    assert "the trip count a constant" in qmill.error(parse(text.format("count")))
+
+
+def test_scan_backward_along_other_axes(qmill):
+    model = parse(
+        """g (float[2,5] x) => (float[2] last, float[2,5] all) {
+             last, all = Scan(start, x) <
+               num_scan_inputs = 1, scan_input_axes = [-1], scan_output_axes = [1],
+               scan_input_directions = [1], scan_output_directions = [1],
+               body = step (float[2] sum, float[2] item)
+                   => (float[2] next, float[2] shown) {
+                 next = Add(sum, item) shown = Tanh(next) }> }""",
+        start=normal(2),
+    )
+    qmill.check(model, x=normal(2, 5))
+
+
+# Operators, in the modes and opsets that ONNX's node tests leave out
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        {"strides": [2, 3], "group": 2, "dilations": [2, 1]},
+        {"strides": [2, 2], "group": 4, "pads": [1, 0, 2, 1], "output_padding": [1, 0]},
+        {"strides": [4, 4], "pads": [3, 4, 0, 0]},
+        {"strides": [2, 2], "auto_pad": "SAME_UPPER"},
+        {"strides": [2, 2], "auto_pad": "SAME_LOWER"},
+        {"strides": [2, 2], "output_shape": [12, 13]},
+        {"strides": [3], "pads": [1, 2], "group": 2},
+    ],
+    ids=str,
+)
+def test_conv_transpose(qmill, attributes):
+    rank = 2 + len(attributes["strides"])
+    x = normal(*(2, 4, 6, 7)[:rank])
+    bias = normal(3 * attributes.get("group", 1))
+    qmill.check_node(
+        "ConvTranspose", [x, normal(*(4, 3, 3, 2)[:rank]), bias], **attributes
+    )
+
+
+@pytest.mark.parametrize("rank", [3, 4, 5])
+@pytest.mark.parametrize(
+    ("op", "attributes"),
+    [
+        ("MaxPool", {}),
+        ("AveragePool", {}),
+        ("AveragePool", {"count_include_pad": 1}),
+        ("LpPool", {"p": 3}),
+    ],
+)
+def test_pooling(qmill, op, attributes, rank):
+    count = rank - 2
+    qmill.check_node(
+        op,
+        [normal(*(2, 3, 8, 7, 6)[:rank])],
+        kernel_shape=[3, 2, 3][:count],
+        strides=[2, 3, 2][:count],
+        dilations=[1, 2, 1][:count],
+        pads=[1] * 2 * count,
+        ceil_mode=1,
+        **attributes,
+    )
+
+
+@pytest.mark.parametrize(
+    ("mode", "coordinates"),
+    combinations(
+        ["nearest", "linear", "cubic"],
+        [
+            "half_pixel",
+            "half_pixel_symmetric",
+            "pytorch_half_pixel",
+            "align_corners",
+            "asymmetric",
+        ],
+    ),
+)
+def test_resize(qmill, mode, coordinates):
+    inputs = [IMAGE, None, floats([1, 1, 0.7, 1.9])]
+    qmill.check_node(
+        "Resize", inputs, mode=mode, coordinate_transformation_mode=coordinates
+    )
+
+
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+@pytest.mark.parametrize("bounded", [{}, {"exclude_outside": 1}])
+def test_resize_with_antialias(qmill, mode, bounded):
+    inputs = [IMAGE, None, None, int64s([3, 4])]
+    qmill.check_node("Resize", inputs, mode=mode, antialias=1, axes=[2, 3], **bounded)
+
+
+@pytest.mark.parametrize(
+    ("mode", "padding", "aligned"),
+    combinations(
+        ["nearest", "linear", "cubic"], ["zeros", "border", "reflection"], [0, 1]
+    ),
+)
+def test_grid_sample(qmill, mode, padding, aligned):
+    inputs = [normal(2, 3, 5, 4), 1.5 * normal(2, 6, 7, 2)]
+    qmill.check_node(
+        "GridSample", inputs, mode=mode, padding_mode=padding, align_corners=aligned
+    )
+
+
+@pytest.mark.parametrize(
+    ("equation", "shapes"),
+    [
+        ("bhqd,bhkd->bhqk", [(2, 3, 4, 5), (2, 3, 6, 5)]),
+        ("...ij,...jk", [(2, 1, 3, 4), (1, 5, 4, 2)]),
+        ("ij,jk,kl->li", [(2, 3), (3, 4), (4, 5)]),
+        ("aba,c->cb", [(3, 2, 3), (4,)]),
+        ("ba", [(2, 3)]),
+        ("ab,ab->", [(2, 3), (2, 3)]),
+    ],
+)
+def test_einsum(qmill, equation, shapes):
+    inputs = [normal(*shape, seed=i) for i, shape in enumerate(shapes)]
+    qmill.check_node("Einsum", inputs, equation=equation)
+
+
+def recurrent_inputs(op, directions, lengths):
+    gates, steps, batch, size, hidden = {"RNN": 1, "GRU": 3, "LSTM": 4}[op], 5, 2, 3, 4
+    inputs = [
+        normal(steps, batch, size),
+        normal(directions, gates * hidden, size) / 2,
+        normal(directions, gates * hidden, hidden) / 2,
+        normal(directions, 2 * gates * hidden) / 2,
+        lengths and np.array(lengths, np.int32),
+        normal(directions, batch, hidden),
+    ]
+    if op == "LSTM":
+        inputs += [
+            normal(directions, batch, hidden, seed=1),
+            normal(directions, 3 * hidden),
+        ]
+    return inputs
+
+
+@pytest.mark.parametrize(
+    ("direction", "lengths"), [("reverse", None), ("bidirectional", [5, 3])]
+)
+@pytest.mark.parametrize(
+    ("op", "attributes"),
+    [
+        ("RNN", {"clip": 0.5}),
+        ("GRU", {}),
+        ("GRU", {"linear_before_reset": 1}),
+        ("LSTM", {"clip": 0.75}),
+        ("LSTM", {"input_forget": 1}),
+    ],
+)
+def test_recurrent(qmill, op, attributes, direction, lengths):
+    inputs = recurrent_inputs(op, 2 if direction == "bidirectional" else 1, lengths)
+    outputs = 3 if op == "LSTM" else 2
+    qmill.check_node(
+        op, inputs, outputs=outputs, hidden_size=4, direction=direction, **attributes
+    )
+
+
+def test_recurrent_activations(qmill):
+    qmill.check_node(
+        "LSTM",
+        recurrent_inputs("LSTM", 1, None),
+        hidden_size=4,
+        activations=["HardSigmoid", "Softsign", "ScaledTanh"],
+        activation_alpha=[0.3, 0.9],
+        activation_beta=[0.4, 0.7],
+    )
+
+
+HEADS = normal(2, 4, 3, 8)
+CACHE = [normal(2, 2, 2, 8, seed=i) for i in (1, 2)]
+KEYS = [normal(2, 2, 3, 8, seed=i) for i in (1, 2)]
+ANGLES = [normal(9, 2, seed=1), normal(9, 2, seed=2), int64s([[0, 4, 8], [1, 2, 3]])]
+WHOLE = int64s([[-7, 0, 9], [4, -2, 5]])
+PADS = int64s([2, 1, 3, 4])
+CROP = {
+    "coordinate_transformation_mode": "tf_crop_and_resize",
+    "extrapolation_value": 9.0,
+}
+
+CASES = [
+    ("Abs", [WHOLE], {}),
+    ("Attention", [HEADS, *KEYS, normal(3, 3)], {"opset": 23, "scale": 0.5}),
+    ("Attention", [HEADS, *KEYS], {"opset": 23, "softcap": 1.5}),
+    (
+        "Attention",
+        [HEADS, *KEYS, None, *CACHE],
+        {"opset": 23, "is_causal": 1, "outputs": 3},
+    ),
+    (
+        "Attention",
+        [*(normal(2, 3, 8, seed=i) for i in range(3)), np.tri(3, dtype=bool)],
+        {"opset": 23, "q_num_heads": 2, "kv_num_heads": 2},
+    ),
+    ("BitwiseAnd", [WHOLE, int64s(6)], {}),
+    ("BitwiseNot", [WHOLE], {}),
+    ("BitwiseOr", [WHOLE, int64s(6)], {}),
+    ("BitwiseXor", [WHOLE, int64s(6)], {}),
+    ("CumSum", [WHOLE, int64s(0)], {"reverse": 1, "exclusive": 1}),
+    ("Elu", [IMAGE], {"alpha": 0.5}),
+    ("Gelu", [3 * IMAGE], {}),
+    ("Gelu", [3 * IMAGE], {"approximate": "tanh"}),
+    ("GlobalAveragePool", [normal(1, 2, 3, 4, 5)], {}),
+    ("GlobalLpPool", [IMAGE], {"opset": 21}),
+    ("GlobalMaxPool", [IMAGE], {}),
+    ("GlobalMaxPool", [normal(1, 2, 3, 4, 5)], {}),
+    ("GroupNormalization", [IMAGE, normal(4), normal(4, seed=1)], {"num_groups": 2}),
+    ("HardSigmoid", [3 * IMAGE], {}),
+    ("Hardmax", [IMAGE], {"opset": 11}),
+    ("InstanceNormalization", [IMAGE, normal(4), normal(4, seed=1)], {}),
+    ("LogSoftmax", [IMAGE], {"opset": 11}),
+    ("LpNormalization", [np.maximum(IMAGE, 0)], {"axis": 1}),
+    ("LpNormalization", [IMAGE], {"p": 1}),
+    ("Mish", [50 * IMAGE], {}),
+    ("Neg", [WHOLE], {}),
+    ("Not", [IMAGE > 0], {}),
+    *(
+        ("Pad", [IMAGE, PADS, None, int64s([-1, 2])], {"mode": mode})
+        for mode in ("edge", "reflect", "wrap")
+    ),
+    ("Pad", [IMAGE, int64s([0, 0, -1, 2, 0, 1, 1, -3]), floats(1.5)], {}),
+    ("RMSNormalization", [IMAGE, normal(6, 7)], {"opset": 23, "axis": 2}),
+    ("ReduceL2", [IMAGE, int64s([1, -1])], {"keepdims": 0}),
+    ("ReduceLogSumExp", [100 * IMAGE, int64s([1])], {}),
+    ("ReduceMax", [np.zeros((2, 3), bool), int64s([1])], {}),
+    ("ReduceMean", [WHOLE.astype(np.int32), int64s([1])], {}),
+    ("ReduceProd", [WHOLE, int64s([0])], {}),
+    ("Resize", [IMAGE, None, floats([1, 2, 1.5, 1])], {}),
+    (
+        "Resize",
+        [normal(1, 2, 3, 4, 5), None, floats([1, 1, 2, 0.5, 1.4])],
+        {"mode": "linear"},
+    ),
+    (
+        "Resize",
+        [IMAGE, floats([0, 0, -0.2, 0.3, 1, 1, 0.9, 1.4]), None, int64s([1, 4, 5, 5])],
+        CROP,
+    ),
+    *(
+        (
+            "Resize",
+            [IMAGE, None, None, int64s([9, 9])],
+            {"axes": [2, 3], "keep_aspect_ratio_policy": policy},
+        )
+        for policy in ("not_larger", "not_smaller")
+    ),
+    *(
+        (
+            "RotaryEmbedding",
+            [HEADS, *ANGLES],
+            {"opset": 23, "rotary_embedding_dim": 4, "interleaved": i},
+        )
+        for i in (0, 1)
+    ),
+    *(
+        (
+            "ScatterND",
+            [IMAGE[0], int64s([[1, -1], [1, 5]]), normal(2, 7)],
+            {"reduction": reduction},
+        )
+        for reduction in ("max", "min")
+    ),
+    ("Selu", [IMAGE], {}),
+    ("Sign", [WHOLE], {}),
+    ("SimplifiedLayerNormalization", [IMAGE, normal(7)], {}),
+    ("Softplus", [50 * IMAGE], {}),
+    ("Softsign", [IMAGE], {}),
+    ("Split", [IMAGE], {"axis": -1, "num_outputs": 3, "outputs": 3}),
+    ("Swish", [IMAGE], {"opset": 24}),
+    ("TopK", [IMAGE.round()], {"opset": 9, "k": 3, "outputs": 2}),
+    (
+        "Upsample",
+        [IMAGE],
+        {"opset": 7, "mode": "linear", "scales": [1.0, 1.0, 2.0, 3.0]},
+    ),
+    ("com.microsoft::BiasGelu", [IMAGE, normal(7)], {}),
+    ("com.microsoft::FastGelu", [IMAGE], {}),
+    ("com.microsoft::Gelu", [IMAGE], {}),
+    ("com.microsoft::QuickGelu", [IMAGE], {}),
+]
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "options"), CASES, ids=[case[0] for case in CASES]
+)
+def test_operator(qmill, op, inputs, options):
+    qmill.check_node(op, inputs, **options)
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "expected"),
+    [
+        ("CumProd", [IMAGE, int64s(1)], np.cumprod(IMAGE, 1)),
+        ("Expm1", [IMAGE / 1e6], np.expm1(IMAGE / 1e6)),
+        ("Log1p", [IMAGE / 1e6], np.log1p(IMAGE / 1e6)),
+    ],
+    ids=["CumProd", "Expm1", "Log1p"],
+)
+def test_operator_of_the_newest_opsets(qmill, op, inputs, expected):
+    (y,) = qmill.run(one_node(op, inputs, opset=29), x0=inputs[0])
+    np.testing.assert_allclose(y, expected, 1e-5)
