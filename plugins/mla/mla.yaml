@@ -5,10 +5,10 @@
 name: mla
 types: [int8, uint8, int16, bfloat16]
 operators: [
-  abs, add, avg_pool, broadcast, clip, concat, conv2d, dense, exp, gather,
-  hard_sigmoid, hard_swish, leaky_relu, matmul, max_pool, mean, mul, neg, pad,
-  prelu, requantize, rescale, reshape, resize, sigmoid, slice, softmax, sub,
-  table, tanh, transpose,
+  abs, add, avg_pool, broadcast, clip, concat, conv2d, dense, exp, gather, gelu,
+  gelu_tanh, hard_sigmoid, hard_swish, layer_norm, leaky_relu, matmul, max_pool,
+  mean, mul, neg, pad, prelu, requantize, rescale, reshape, resize, sigmoid,
+  silu, slice, softmax, sub, table, tanh, transpose,
 ]
 requantization: [double_round, single_round, fractional_zero, arith_folded]
 max_stride: 31

@@ -174,8 +174,10 @@ class Kernels : public testing::TestWithParam<std::string> {
     stage.output_zero_point = only_shifts ? 0 : ZeroPoint(stage.to);
     if (op == "rescale") stage.source_zero_point = ZeroPoint(source.scalar);
     if (Between(0, 2) == 0) stage.clamp.min = stage.output_zero_point;
-    const bool per_channel = op != "add" && op != "sub" && op != "mul" &&
-                             op != "mean" && Between(0, 1) == 1;
+    const bool per_channel =
+        (op == "conv2d" || op == "dense" || op == "matmul" ||
+         op == "requantize" || op == "rescale") &&
+        Between(0, 1) == 1;
     for (int64_t c = 0; c < (per_channel ? source.channels() : 1); ++c) {
       // Powers of two make ties common.
       const double ratio =
@@ -275,8 +277,9 @@ TEST_P(Kernels, Mean) {
 TEST_P(Kernels, Arithmetic) {
   CheckRandom(600, 0.85, [&] {
     const ScalarType type = AnyType();
-    NodeSpec spec{
-        OneOf({"add", "sub", "mul", IsFloat(type) ? "prelu" : "add"})};
+    NodeSpec spec{OneOf({"add", "sub", "mul", "prelu"})};
+    const ScalarType second =
+        spec.op == "prelu" && !IsFloat(type) ? kInt16 : type;
     const Shape whole = AnyShape(11);
     for (int side = 0; side < 2; ++side) {
       Shape shape = whole;
@@ -284,12 +287,12 @@ TEST_P(Kernels, Arithmetic) {
         shape.erase(shape.begin(), shape.begin() + Between(0, shape.size()));
       if (Between(0, 3) == 0 && !shape.empty())
         shape[Between(0, shape.size() - 1)] = 1;
-      spec.operands.push_back(Input(type, shape));
+      spec.operands.push_back(Input(side == 0 ? type : second, shape));
     }
     if (IsFloat(type)) return spec;
     spec.attributes["input_zero_points"] =
-        Ints{ZeroPoint(type), ZeroPoint(type)};
-    if (spec.op == "mul") return spec;
+        Ints{ZeroPoint(type), ZeroPoint(second)};
+    if (spec.op == "mul" || spec.op == "prelu") return spec;
     spec.attributes["input_multipliers"] =
         Ints{1 << 30, Between(1 << 30, INT32_MAX)};
     spec.attributes["input_shifts"] = Ints{31, Between(32, 40)};

@@ -15,7 +15,7 @@ constexpr int64_t kBinsPerSide = 1 << kBinBits;
 // By k: the squared error, in bin widths, of clipping one side of the
 // histogram k bins from zero. `side` runs outward from zero.
 template <typename Iterator>
-Floats ClippingErrors(Iterator side) {
+Floats ClippingErrors(const Iterator& side) {
   Floats errors(kBinsPerSide + 1);
   double count = 0;
   double distance = 0;

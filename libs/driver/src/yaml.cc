@@ -20,7 +20,7 @@ class Converter {
     try {
       return Convert(YAML::Load(text), 0);
     } catch (const YAML::Exception& error) {
-      return Invalid(Location(error.mark), ": ", error.msg);
+      return Invalid(Location(error.mark), ": not valid YAML: ", error.msg);
     }
   }
 

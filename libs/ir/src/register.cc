@@ -11,9 +11,9 @@ absl::Status RegisterIr(Registry& registry) {
     for (const auto add :
          {AddAlongAxisOps, AddBatchNormOp, AddBinaryOps, AddComparisonOps,
           AddConversionOps, AddConvolutionOp, AddGridSampleOp, AddIndexingOps,
-          AddMatrixOps, AddMovementOps, AddPoolingOps, AddReductionOps,
-          AddResizeOp, AddSoftmaxOp, AddStructureOps, AddTableOp,
-          AddUnaryOps}) {
+          AddLayerNormOp, AddMatrixOps, AddMovementOps, AddPoolingOps,
+          AddPreluOp, AddReductionOps, AddResizeOp, AddSoftmaxOp,
+          AddStructureOps, AddTableOp, AddUnaryOps}) {
       add(registrar);
     }
     registrar.Add(FormatDef{

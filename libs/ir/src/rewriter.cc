@@ -113,7 +113,7 @@ NodeOr Folded(const NodeOr& node, GraphBuilder& builder) {
 absl::StatusOr<bool> Legalize(
     Graph& graph, const std::function<absl::Status(const Node&)>& accepts) {
   const auto decompose = [&](const Node& node, Rewriter& rewriter) -> NodeOr {
-    const absl::Status refusal = accepts(node);
+    absl::Status refusal = accepts(node);
     if (refusal.ok()) return nullptr;
     for (const Decompose* facet : node.op().FindAll<Decompose>()) {
       NodeOr pieces = facet->build(node, rewriter);

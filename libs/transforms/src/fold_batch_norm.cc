@@ -9,9 +9,9 @@ NodeOr OpenBatchNorm(const Node& node, Rewriter& rewriter) {
   return node.op().Find<Decompose>()->build(node, rewriter);
 }
 
-// A float conv2d or dense that nothing else reads, with constant parameters.
+// A float layer that nothing else reads, with constant weights and bias.
 bool CanAbsorb(const Node& node, const Rewriter& rewriter) {
-  return (node.Is("conv2d") || node.Is("dense")) &&
+  return (node.Is("conv2d") || node.Is("dense") || node.Is("layer_norm")) &&
          node.scalar() == ScalarType::kFloat32 && !node.Has("clip") &&
          rewriter.HasOneUse(node) && node.operand(1).constant() != nullptr &&
          node.operand(2).constant() != nullptr;

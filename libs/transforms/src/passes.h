@@ -17,6 +17,7 @@ PassDef FuseActivationsPass();
 PassDef FuseRequantizePass();
 PassDef HoistRequantizePass();
 PassDef QuantizePass();
+PassDef RecoverPatternsPass();
 PassDef SimplifyPass();
 
 // A pass without options that sweeps the graph with each pattern in turn.

@@ -53,9 +53,9 @@ absl::Status RegisterTransforms(Registry& registry) {
                             return RemoveDeadNodes(graph);
                           }});
     for (const auto make :
-         {CanonicalizePass, CancelTransposesPass, FoldBatchNormPass,
-          FuseActivationsPass, SimplifyPass, CalibratePass, QuantizePass,
-          HoistRequantizePass, FuseRequantizePass}) {
+         {RecoverPatternsPass, CanonicalizePass, CancelTransposesPass,
+          FoldBatchNormPass, FuseActivationsPass, SimplifyPass, CalibratePass,
+          QuantizePass, HoistRequantizePass, FuseRequantizePass}) {
       registrar.Add(make());
     }
     registrar.Add(PassDef{

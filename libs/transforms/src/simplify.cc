@@ -11,8 +11,9 @@ absl::StatusOr<bool> Simplify(Graph& graph, const Options&,
   for (int round = 0; round < kMaxRounds; ++round) {
     bool changed = false;
     for (const char* name :
-         {"remove-dead-nodes", "fold-constants", "canonicalize",
-          "fold-batch-norm", "cancel-transposes", "fuse-activations"}) {
+         {"remove-dead-nodes", "fold-constants", "recover-patterns",
+          "canonicalize", "fold-batch-norm", "cancel-transposes",
+          "fuse-activations"}) {
       QMILL_ASSIGN_OR_RETURN(const bool step, RunPass(name, graph, context));
       changed |= step;
     }
@@ -25,7 +26,7 @@ absl::StatusOr<bool> Simplify(Graph& graph, const Options&,
 }  // namespace
 
 PassDef SimplifyPass() {
-  return {"simplify", "Repeats the six passes above until nothing changes",
+  return {"simplify", "Repeats the passes above until nothing changes",
           Simplify};
 }
 

@@ -70,7 +70,8 @@ void Combine(Arithmetic arithmetic, const Lane* a, const Lane* b, int64_t count,
       return each([](Vector x, Vector y) HWY_ATTR { return x * y; });
     case Arithmetic::kPrelu:
       return each([=](Vector x, Vector y) HWY_ATTR {
-        return hn::IfThenElse(x < hn::Zero(d), x * y, x);
+        const Lane one = std::is_integral_v<Lane> ? kSlopeOfOne : 1;
+        return x * hn::IfThenElse(x < hn::Zero(d), y, hn::Set(d, one));
       });
   }
 }

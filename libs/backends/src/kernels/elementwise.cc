@@ -151,11 +151,13 @@ LaneRatios InputRatio(const Node& node, int side) {
   return lanes;
 }
 
-// The range of what an integer add, sub or mul gives its output stage.
+// The range of what an integer operator gives its output stage.
 IntegerRange CombinedRange(const Node& node) {
   const ScalarType type = node.operand(0).scalar();
   const int64_t largest = type == ScalarType::kInt16 ? 32768 : 255;
   if (node.Is("mul")) return {-largest * largest, largest * largest};
+  static_assert(kSlopeOfOne == 1 << kSlopeFractionBits);
+  if (node.Is("prelu")) return {-largest * 32768, largest * 32768};
   // Each operand is at most halved, and an int16 is at most 32767.
   const int64_t size = largest << AddLeftShift(type);
   return {-size, size - 1};

@@ -88,6 +88,9 @@ struct PoolWindow {
 
 enum class Arithmetic : uint8_t { kAdd, kSubtract, kMultiply, kPrelu };
 
+// The integer slope with which kPrelu changes nothing.
+inline constexpr int32_t kSlopeOfOne = 1 << 12;
+
 struct Simd {
   const char* isa;
   int64_t lanes;

@@ -190,9 +190,6 @@ void AddBinaryOps(Registrar& registrar) {
       .Attach(QuantRule::Custom(LowerProduct));
   AddBinary(registrar, {"div", "a / b; integers round toward zero",
                         [](float a, float b) { return a / b; }, Quotient});
-  AddBinary(registrar,
-            {"prelu", "a, or a * b where a is negative",
-             [](float a, float b) { return a < 0 ? a * b : a; }, nullptr});
   for (const BinaryOp& op : std::initializer_list<BinaryOp>{
            {"bitwise_and", "The bits that are in both a and b; also for bools",
             nullptr, [](int64_t a, int64_t b) { return a & b; }},

@@ -21,9 +21,11 @@ void AddConversionOps(Registrar& registrar);
 void AddConvolutionOp(Registrar& registrar);
 void AddGridSampleOp(Registrar& registrar);
 void AddIndexingOps(Registrar& registrar);
+void AddLayerNormOp(Registrar& registrar);
 void AddMatrixOps(Registrar& registrar);
 void AddMovementOps(Registrar& registrar);
 void AddPoolingOps(Registrar& registrar);
+void AddPreluOp(Registrar& registrar);
 void AddReductionOps(Registrar& registrar);
 void AddResizeOp(Registrar& registrar);
 void AddSoftmaxOp(Registrar& registrar);
@@ -43,7 +45,7 @@ absl::StatusOr<Window> CheckWindow(const Node& node);
 OpDef& AddAccumulatorSchema(OpDef& op);
 absl::Status CheckAccumulator(const Node& node);
 
-// The integer form of mul and matmul, whose scale is the product of two.
+// The integer form of mul, matmul and prelu, whose scale is the product of two.
 NodeOr LowerProduct(const Node& node, const Operands& operands,
                     GraphBuilder& builder);
 

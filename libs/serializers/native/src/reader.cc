@@ -29,6 +29,7 @@ Ints Indices(const flatbuffers::Vector<uint32_t>* list) {
 std::vector<std::string> Texts(
     const flatbuffers::Vector<flatbuffers::Offset<flatbuffers::String>>* list) {
   std::vector<std::string> texts;
+  texts.reserve(flatbuffers::VectorLength(list));
   for (uint32_t i = 0; i < flatbuffers::VectorLength(list); ++i) {
     texts.push_back(list->Get(i)->str());
   }

@@ -5,6 +5,7 @@
 #include "qmill/ir/operators.h"
 #include "quantize/accumulator.h"
 #include "quantize/lookup_table.h"
+#include "quantize/masks.h"
 #include "quantize/plan.h"
 
 namespace qmill {
@@ -267,7 +268,8 @@ class Quantizer {
 absl::StatusOr<bool> Quantize(Graph& graph, const Options& options,
                               PassContext&) {
   if (IsQuantized(graph)) return false;
-  QMILL_ASSIGN_OR_RETURN(const Graph flat, InlineRegions(graph));
+  QMILL_ASSIGN_OR_RETURN(Graph flat, InlineRegions(graph));
+  QMILL_RETURN_IF_ERROR(BoundAttentionMasks(flat));
   QMILL_ASSIGN_OR_RETURN(const Plan plan, Plan::Make(flat, options));
   QMILL_ASSIGN_OR_RETURN(graph, Quantizer(flat, plan).Run());
   return true;

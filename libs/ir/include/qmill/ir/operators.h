@@ -53,6 +53,9 @@ constexpr int AddLeftShift(ScalarType type) {
   return type == ScalarType::kInt16 ? 15 : 20;
 }
 
+// The slope of an integer prelu is an int16 with this many fraction bits.
+inline constexpr int kSlopeFractionBits = 12;
+
 // The fused clip of a float node; unbounded if it has none.
 Range ClipOf(const Node& node);
 
