@@ -23,12 +23,12 @@ absl::StatusOr<const Node*> ChooseInput(const Graph& graph,
 }
 
 // The `quantize` that alone reads the input, or else the input.
-const Node& ValueToProduce(const Graph& graph, const Node& input) {
-  if (CountUses(graph)[input.index()] != 1) return input;
+const Node* ValueToProduce(const Graph& graph, const Node* input) {
+  if (CountUses(graph)[input->index()] != 1) return input;
   for (const Node* node : graph.nodes()) {
-    if (node->Is("quantize") && &node->operand(0) == &input &&
+    if (node->Is("quantize") && &node->operand(0) == input &&
         !node->tensor().quantization.per_channel()) {
-      return *node;
+      return node;
     }
   }
   return input;
@@ -103,7 +103,7 @@ absl::StatusOr<bool> AddPreprocessing(Graph& graph, const Options& options,
                            [](const Node* n) { return n->Is("region"); }),
       "put this pass after quantize, and before partition");
   QMILL_ASSIGN_OR_RETURN(const Node* input, ChooseInput(graph, options));
-  const Node& value = ValueToProduce(graph, *input);
+  const Node& value = *ValueToProduce(graph, input);
   QMILL_ASSIGN_OR_RETURN(Preprocessing preprocessing, Describe(value, options));
 
   GraphBuilder builder(graph.registry());

@@ -122,6 +122,22 @@ TEST(IntegerForms, LayerNormOfEqualValuesIsItsBias) {
               testing::ElementsAre(5, 5, 5, 5, -995, 1005, -995, 1005));
 }
 
+TEST(Masks, AMaskThatIsComputedHidesNothingElse) {
+  const Graph source = OnWideInput(R"(
+      %keep = placeholder() : bool[8]
+      %ones = cast(%keep) {to = "float32"}
+      %hide = sub(%[1], %ones)
+      %mask = mul(%hide, %[-3.4028235e38])
+      %seen = constant() {value = float32[8] [0, 1, 1, 1, 1, 1, 1, 1]}
+      %some = mul(%mask, %seen)
+      %l = add(%x, %some)
+      %w = softmax(%l) {axis = 3}
+      %y = mul(%w, %[2]))");
+  for (const char* pipeline : {"int8", "int16", "bf16"}) {
+    EXPECT_GT(SqnrOf(source, Check(Compile(source, pipeline))), 30) << pipeline;
+  }
+}
+
 TEST(Masks, Pitfall5AMaskDoesNotSetTheScale) {
   const std::string keep =
       "%keep = constant() {value = bool[8] [1, 1, 0, 1, 1, 0, 0, 1]} ";

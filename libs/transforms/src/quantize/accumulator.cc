@@ -95,10 +95,10 @@ class FilterRounding {
   // Returns the closest call on the side that is then in excess.
   size_t Cancel(std::vector<size_t>& indices, double total) {
     const auto leaning = [&](size_t i) {
-      return total < 0 ? errors_[i] : -errors_[i];
+      return std::pair(total < 0 ? errors_[i] : -errors_[i], i);
     };
     const int step = total < 0 ? 1 : -1;
-    if (std::fabs(total) > 0.5) std::ranges::stable_sort(indices, {}, leaning);
+    if (std::fabs(total) > 0.5) std::ranges::sort(indices, {}, leaning);
     for (const size_t i : indices) {
       if (total * step >= -0.5 || errors_[i] * step >= 0) break;
       if (std::abs(rounded_[i] + step) > 127) continue;

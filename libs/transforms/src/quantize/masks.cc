@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "qmill/ir/rewriter.h"
 
@@ -10,6 +11,8 @@ namespace {
 
 // Anything this far below 0 is a mask, and no score.
 constexpr double kMaskDepth = -1000;
+
+constexpr char kComputesMask[] = "it computes an attention mask";
 
 // An infinity counts as the least value; only a mask gives one.
 std::optional<Range> Observed(const Node& node) {
@@ -26,8 +29,9 @@ std::optional<Range> Observed(const Node& node) {
 }
 
 NodeOr AddWithRange(NodeSpec spec, Range range, Rewriter& rewriter) {
-  spec.annotations = {{annotation::kObserved, Floats{range.min, range.max}},
-                      {annotation::kRange, Floats{range.min, range.max}}};
+  for (const char* key : {annotation::kObserved, annotation::kRange}) {
+    spec.annotations[key] = Floats{range.min, range.max};
+  }
   return rewriter.Add(std::move(spec));
 }
 
@@ -59,11 +63,13 @@ NodeOr BoundMask(const Node& softmax, Rewriter& rewriter) {
   masked.sources = logits.sources();
   QMILL_ASSIGN_OR_RETURN(
       masked.operands[mask_at],
-      Folded(AddWithRange({.op = "clip",
-                           .operands = {&logits.operand(mask_at)},
-                           .attributes = {{"min", depth}},
-                           .sources = logits.sources()},
-                          {depth, highest}, rewriter),
+      Folded(AddWithRange(
+                 {.op = "clip",
+                  .operands = {&logits.operand(mask_at)},
+                  .attributes = {{"min", depth}},
+                  .sources = logits.sources(),
+                  .annotations = {{annotation::kWhyFloat, kComputesMask}}},
+                 {depth, highest}, rewriter),
              rewriter));
   NodeSpec spec = Rewriter::Like(softmax);
   QMILL_ASSIGN_OR_RETURN(
@@ -72,10 +78,28 @@ NodeOr BoundMask(const Node& softmax, Rewriter& rewriter) {
   return rewriter.Add(std::move(spec));
 }
 
+// A mask is often (1 - keep) * -3e38, in which the least rounding error would
+// mask everything.
+void KeepMaskArithmeticInFloat(Graph& graph) {
+  std::vector<int> other_uses = CountUses(graph);
+  for (const Node* node : std::views::reverse(graph.nodes())) {
+    if (other_uses[node->index()] == 0 &&
+        node->scalar() == ScalarType::kFloat32 &&
+        (node->op().Has(kElementwise) || node->op().Has(kMovesData))) {
+      graph.Annotate(*node, annotation::kWhyFloat, kComputesMask);
+    }
+    const auto* why = node->Annotation<std::string>(annotation::kWhyFloat);
+    if (why == nullptr || *why != kComputesMask) continue;
+    for (const Node* operand : node->operands()) --other_uses[operand->index()];
+  }
+}
+
 }  // namespace
 
 absl::Status BoundAttentionMasks(Graph& graph) {
-  return Rewriter::Apply(graph, BoundMask).status();
+  QMILL_ASSIGN_OR_RETURN(const bool found, Rewriter::Apply(graph, BoundMask));
+  if (found) KeepMaskArithmeticInFloat(graph);
+  return absl::OkStatus();
 }
 
 }  // namespace qmill

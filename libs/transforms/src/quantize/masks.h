@@ -7,7 +7,8 @@ namespace qmill {
 
 // An attention mask of -1e4 or -inf would set the scale of the scores that it
 // is added to. In a calibrated graph, this raises each mask to the least depth
-// at which a softmax still gives it no weight.
+// at which a softmax still gives it no weight, and marks the nodes that compute
+// it to stay in float.
 absl::Status BoundAttentionMasks(Graph& graph);
 
 }  // namespace qmill

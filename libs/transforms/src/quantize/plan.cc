@@ -34,6 +34,8 @@ std::string Obstacle(const Node& node, const Scheme& scheme) {
   const auto* rule = node.op().Find<QuantRule>();
   if (scheme.activations == ScalarType::kFloat32)
     return "the options ask for it";
+  if (const auto* why = node.Annotation<std::string>(annotation::kWhyFloat))
+    return *why;
   if (rule != nullptr && rule->kind == Kind::kStayFloat) {
     return "the operator asks for it";
   }

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "passes.h"
 #include "qmill/analysis/counts.h"
@@ -96,7 +97,14 @@ class Quantizer {
   NodeOr Convert(const Node& value, const TensorType& type) {
     const Node* made = values_[value.index()].node;
     if (const Tensor* constant = value.constant()) {
-      return builder_.Constant(Tensor::FromReal(type, constant->ToFloats()));
+      // The largest float32, as masks hold it, would round to an infinity.
+      const float largest =
+          RangeOf(IsFloat(type.scalar) ? type.scalar : ScalarType::kFloat32)
+              .max;
+      std::vector<float> values = constant->ToFloats();
+      for (float& x : values)
+        x = std::isinf(x) ? x : std::clamp(x, -largest, largest);
+      return builder_.Constant(Tensor::FromReal(type, values));
     }
     if (IsFloat(made->scalar())) {
       return IsFloat(type.scalar)
