@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from cli_support import qmill
 from tflite_support import (
     RELU6,
     SAME,
@@ -11,7 +12,6 @@ from tflite_support import (
     error_of,
     litert,
     options,
-    qmill,
     run,
     schema,
 )
@@ -40,6 +40,11 @@ MOVES = [
     ("DEPTH_TO_SPACE", [X], options("DepthToSpace", blockSize=2)),
     ("EXPAND_DIMS", [X, -1]),
     ("GATHER", [X, [[3, 0], [1, 1]]], options("Gather", axis=-3)),
+    ("GATHER_ND", [X, [[1, 3], [0, 2]]]),
+    ("MAXIMUM", [X, X]),
+    ("MINIMUM", [X, X]),
+    ("REDUCE_MAX", [X, [1, -1]], options("Reducer")),
+    ("REDUCE_MIN", [X, [2]], options("Reducer", keepDims=True)),
     ("MIRROR_PAD", [X, [[0, 0], [3, 1], [0, 2], [1, 0]]], options("MirrorPad", mode=0)),
     ("MIRROR_PAD", [X, [[2, 0], [4, 1], [0, 2], [0, 0]]], options("MirrorPad", mode=1)),
     ("PACK", [X, X], options("Pack", valuesCount=2, axis=-2)),
@@ -69,14 +74,20 @@ def test_data_movement(tmp_path, case, dtype, q):
     check(single(*case, dtype=dtype, q=q), tmp_path)
 
 
-UNARY = (
-    "ABS EXP HARD_SWISH LOGISTIC NEG RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1 SQUARE TANH"
-)
+UNARY = """ABS CEIL COS ELU EXP FLOOR GELU HARD_SWISH LOG_SOFTMAX LOGISTIC NEG
+    RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1 ROUND SIGN SIN SQUARE TANH"""
 MATH = [
     *((name, [X]) for name in UNARY.split()),
     ("ADD", [X, X], options("Add", fusedActivationFunction=RELU6)),
     ("ADD_N", [X, X, X]),
     ("DIV", [X, X], options("Div", fusedActivationFunction=RELU6)),
+    ("CUMSUM", [X, -2], options("Cumsum", exclusive=True, reverse=True)),
+    ("FLOOR_DIV", [X, X]),
+    ("FLOOR_MOD", [X, X]),
+    ("GELU", [X], options("Gelu", approximate=True)),
+    ("L2_NORMALIZATION", [X], options("L2Norm")),
+    ("REDUCE_PROD", [X, [1]], options("Reducer")),
+    ("SUM", [X, [0, 2]], options("Reducer")),
     ("LEAKY_RELU", [X], options("LeakyRelu", alpha=0.3)),
     ("MEAN", [X, [1, -1, 1]], options("Reducer")),
     ("MUL", [X, X], options("Mul")),
@@ -91,6 +102,51 @@ MATH = [
 def test_math(tmp_path, case):
     m = single(*case)
     check(m, tmp_path, [x * 8 for x in m.random_inputs()])
+
+
+@pytest.mark.parametrize("name", ["LOG", "POW", "RSQRT", "SQRT"])
+def test_math_on_positive_numbers(tmp_path, name):
+    m = single(name, [X, X] if name == "POW" else [X])
+    check(m, tmp_path, [x + 1.5 for x in m.random_inputs()])
+
+
+@pytest.mark.parametrize("name", ["FLOOR_DIV", "FLOOR_MOD"])
+def test_integer_division_rounds_down(tmp_path, name):
+    m = single(name, [X, [3, -3, 7, -7, 1, -1, 2, 50]], dtype="int32")
+    check(m, tmp_path, [m.random_inputs()[0] >> 24])
+
+
+@pytest.mark.parametrize(
+    "name", ["EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL", "NOT_EQUAL"]
+)
+def test_comparison(tmp_path, name):
+    m = single(name, [X, X], output_type="bool")
+    check(m, tmp_path, [np.round(x * 2) for x in m.random_inputs()])
+
+
+def test_logic_and_selection(tmp_path):
+    m = Model()
+    p, q, rows = (m.input("bool", shape) for shape in [(6, 6), (6, 6), (6,)])
+    a, b = m.input(F, (6, 6)), m.input(F, (6, 6))
+    both = m.op("LOGICAL_AND", [p, q], m.output("bool"))
+    either = m.op("LOGICAL_OR", [p, q], m.output("bool"))
+    m.op("LOGICAL_NOT", [p], m.output("bool"))
+    m.op("REDUCE_ANY", [both, [1]], m.output("bool"), options("Reducer"))
+    m.op("REDUCE_ALL", [either, [0]], m.output("bool"), options("Reducer"))
+    m.op("SELECT", [rows, a, b], m.output(F))
+    m.op("SELECT_V2", [rows, a, b], m.output(F))
+    check(m, tmp_path)
+
+
+@pytest.mark.parametrize("dtype, q", [(F, ()), ("int8", (0.1, -7))])
+def test_ranking(tmp_path, dtype, q):
+    m = Model()
+    x = m.input(dtype, (3, 4, 40), *q)
+    best = m.op("ARG_MAX", [x, -1], m.output("int32"), options("ArgMax", outputType=2))
+    m.op("ARG_MIN", [x, 1], m.output("int64"), options("ArgMin", outputType=4))
+    m.op("TOPK_V2", [x, 5], [m.output(dtype, *q), m.output("int32")])
+    m.op("ONE_HOT", [best, 30, 7, -2], m.output("int32"), options("OneHot", axis=1))
+    check(m, tmp_path)
 
 
 def test_cast_reads_stored_numbers(tmp_path):

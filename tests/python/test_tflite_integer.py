@@ -8,6 +8,7 @@ import zlib
 
 import numpy as np
 import pytest
+from cli_support import qmill
 from tflite_support import (
     NONE,
     RELU,
@@ -19,7 +20,6 @@ from tflite_support import (
     check,
     litert,
     options,
-    qmill,
     run,
 )
 
@@ -57,7 +57,7 @@ def test_arithmetic(tmp_path, dtype, activation, name, a, b, out):
 
 
 @pytest.mark.parametrize("dtype", TYPES)
-@pytest.mark.parametrize("name, scale", [("MEAN", 0.013), ("MEAN", 0.04)])
+@pytest.mark.parametrize("name, scale", [("MEAN", 0.013), ("MEAN", 0.04), ("SUM", 0.6)])
 @pytest.mark.parametrize("axes, keep", [([1, 2], True), ([-1], False), ([0, 2], False)])
 def test_reduction(tmp_path, dtype, name, scale, axes, keep):
     m = Model()
@@ -304,6 +304,12 @@ def test_hard_swish(tmp_path, dtype, scale):
 def test_8_bit_table(tmp_path, dtype, name, output):
     m = unary(name, dtype, 0.043, params(dtype, *output))
     check(m, tmp_path, [every_value(dtype)])
+
+
+@pytest.mark.parametrize("name", ["ABS", "ELU", "EXP", "GELU"])
+def test_other_8_bit_tables(tmp_path, name):
+    m = unary(name, "int8", 0.023, (0.031, -60))
+    check(m, tmp_path, [every_value("int8")], steps=1 if name == "ABS" else 0)
 
 
 @pytest.mark.parametrize("name, function", [("TANH", np.tanh), ("EXP", np.exp)])

@@ -1,15 +1,13 @@
 """Writes small TFLite models, and runs them with qmill and with LiteRT."""
 
-import subprocess
 from dataclasses import dataclass
-from pathlib import Path
 
 import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from cli_support import attempt, qmill
 
-QMILL = Path(__file__).resolve().parents[2] / "build/release/bin/qmill"
 SAME, VALID = 0, 1
 NONE, RELU, RELU_N1_TO_1, RELU6 = range(4)
 
@@ -129,18 +127,8 @@ def litert(model, inputs):
     return [interpreter.get_tensor(index) for index in model.graph.outputs]
 
 
-def attempt(*arguments):
-    command = [QMILL, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, check=False)
-
-
-def qmill(*arguments):
-    result = attempt(*arguments)
-    assert result.returncode == 0, result.stderr
-    return result.stdout
-
-
 def error_of(*arguments):
+    """The error, which may have several lines, of a command that must fail."""
     result = attempt(*arguments)
     assert result.returncode == 1, result.stderr
     return result.stderr
@@ -165,15 +153,15 @@ def assert_close(actual, expected, steps=0):
 
 
 def check(model, folder, inputs=None, steps=0, oracle=litert):
-    """Compares the reference path, the tuned one and, unless the model is all
-    float, its compiled form with the oracle."""
+    """Compares the reference path and the tuned one with the oracle. For the
+    latter, a quantized model is compiled first."""
     inputs = inputs or model.random_inputs()
     expected = oracle(model, inputs)
     assert any(len(np.unique(y)) > 1 for y in expected), "the case shows nothing"
     path = model.save(folder)
     assert_close(run(path, inputs, "--reference"), expected, steps)
-    assert_close(run(path, inputs), expected, steps)
     if any(model.graph.tensors[i].quantization for i in model.graph.inputs):
         qmill("compile", path, "-o", folder / "model.qm")
-        assert_close(run(folder / "model.qm", inputs), expected, steps)
+        path = folder / "model.qm"
+    assert_close(run(path, inputs), expected, steps)
     return expected

@@ -4,8 +4,8 @@ find_program(FLATC flatc REQUIRED)
 
 qmill_add_library(tflite VERSION 0.1.0 FOLDER serializers/tflite
   SOURCES
-    convert_layers.cc convert_math.cc convert_shape.cc importer.cc
-    integer_forms.cc source_model.cc source_node.cc
+    convert_layers.cc convert_math.cc convert_reduction.cc convert_shape.cc
+    importer.cc integer_forms.cc source_model.cc source_node.cc
   PUBLIC qmill::ir)
 
 set(generated ${CMAKE_CURRENT_BINARY_DIR}/schema)

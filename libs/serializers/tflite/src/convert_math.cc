@@ -1,4 +1,4 @@
-// Elementwise operators, reductions and conversions.
+// Elementwise operators and conversions.
 
 #include <algorithm>
 #include <cmath>
@@ -104,55 +104,55 @@ NodeOr SquaredDifference(SourceNode& node) {
   return Square(node, node.Op("sub", {node.Real(0), node.Real(1)}));
 }
 
-NodeOr Softmax(SourceNode& node) {
-  const float beta = node.options<schema::Softmax>().beta();
-  const Attributes attributes = {{"axis", node.rank() - 1}};
-  if (!node.IsQuantized()) {
-    const NodeOr x = node.Real(0);
-    return node.Op("softmax",
-                   {beta == 1 ? x : node.Op("mul", {x, node.Scalar(beta)})},
-                   attributes);
-  }
-  Quantization scaled = node.quantization();
-  scaled.scales[0] *= beta;
-  QMILL_ASSIGN_OR_RETURN(const Node* x, node.Relabel(node.input(0), scaled));
-  return Lowered(node, "softmax", {x}, attributes);
+NodeOr Gelu(SourceNode& node) {
+  const bool approximate = node.options<schema::Gelu>().approximate();
+  return Map(Apply(approximate ? "gelu_tanh" : "gelu"), node);
 }
 
-using Reducer = std::function<NodeOr(SourceNode&, const Ints& axes)>;
-
-// `reducer` keeps the axes, with size 1.
-NodeOr Reduce(const Reducer& reducer, SourceNode& node) {
-  QMILL_ASSIGN_OR_RETURN(const Ints listed, node.List(1));
-  std::vector<bool> reduces(node.rank());
-  for (int64_t axis : listed) {
-    if (node.rank() == 0) break;
-    QMILL_ASSIGN_OR_RETURN(axis, NormalizeAxis(axis, node.rank()));
-    reduces[axis] = true;
-  }
-  Ints axes;
-  Shape rest;
-  for (int64_t axis = 0; axis < node.rank(); ++axis) {
-    if (reduces[axis]) axes.push_back(axis);
-    if (!reduces[axis]) rest.push_back(node.shape()[axis]);
-  }
-  const NodeOr reduced = reducer(node, axes);
-  return node.options<schema::Reducer>().keep_rank()
-             ? reduced
-             : node.Reshape(reduced, std::move(rest));
+NodeOr InverseRoot(SourceNode& node, const NodeOr& x) {
+  return node.Op("reciprocal", {node.Op("sqrt", {x})});
 }
 
-Converter Reduction(const Reducer& reducer) {
-  return {2, std::bind_front(Reduce, reducer)};
+NodeOr FloorDiv(SourceNode& node) {
+  QMILL_ASSIGN_OR_RETURN(const Node* a, node.Real(0));
+  const NodeOr b = node.Real(1);
+  if (IsFloat(a->scalar())) return node.Op("floor", {node.Op("div", {a, b})});
+  return node.Op("div", {node.Op("sub", {a, node.Op("mod", {a, b})}), b});
 }
 
-NodeOr Mean(SourceNode& node, const Ints& axes) {
-  if (node.IsQuantized()) {
-    return Lowered(node, "mean", {node.input(0)}, {{"axes", axes}});
+// Of inputs `first` and the next, input `i`: as it is stored if they share
+// their scale with each other and with any of the output, else in floats.
+NodeOr Comparable(SourceNode& node, size_t i, size_t first = 0) {
+  const Quantization& q = node.quantization(first);
+  const bool alike =
+      q == node.quantization(first + 1) &&
+      (!HasScale(node.output()) || q == node.output().quantization);
+  return alike ? node.input(i) : node.Real(i);
+}
+
+Converter Comparison(const char* op, bool swaps = false) {
+  return {2, [=](SourceNode& node) {
+            return node.Op(op, {Comparable(node, swaps ? 1 : 0),
+                                Comparable(node, swaps ? 0 : 1)});
+          }};
+}
+
+NodeOr Not(SourceNode& node, const NodeOr& x) {
+  return node.Op("equal", {x, node.Constant(Tensor({ScalarType::kBool}))});
+}
+
+NodeOr NotEqual(SourceNode& node) {
+  return Not(node, Comparison("equal").convert(node));
+}
+
+// Without `broadcasts`, a vector of conditions lies along the first axis.
+NodeOr Select(bool broadcasts, SourceNode& node) {
+  Shape shape = node.shape();
+  if (!broadcasts && node.rank() == 1 && node.rank(1) > 1) {
+    shape.resize(node.rank(1), 1);
   }
-  QMILL_ASSIGN_OR_RETURN(const Node* x, node.Real(0));
-  QMILL_REQUIRE(IsFloat(x->scalar()), "an integer input needs a scale");
-  return node.Op("mean", {x}, {{"axes", axes}});
+  return node.Op("where", {node.Reshape(node.input(0), std::move(shape)),
+                           Comparable(node, 1, 1), Comparable(node, 2, 1)});
 }
 
 NodeOr Quantize(SourceNode& node) {
@@ -183,22 +183,47 @@ void AddMathConverters(Converters& converters) {
       {"ADD", {2, std::bind_front(Arithmetic<schema::Add>, "add")}},
       {"ADD_N", {1, AddN}},
       {"CAST", {1, Cast}},
+      {"CEIL", Unary(Apply("ceil"))},
+      {"COS", Unary(Apply("cos"))},
       {"DEQUANTIZE", {1, Dequantize}},
       {"DIV", {2, std::bind_front(Arithmetic<schema::Div>, "div")}},
+      {"ELU", Unary(Apply("elu", {{"alpha", 1.0}}))},
+      {"EQUAL", Comparison("equal")},
       {"EXP", Unary(Apply("exp"))},
+      {"FLOOR", Unary(Apply("floor"))},
+      {"FLOOR_DIV", {2, FloorDiv}},
+      {"FLOOR_MOD", Binary("mod")},
+      {"GELU", {1, Gelu}},
+      {"GREATER", Comparison("less", true)},
+      {"GREATER_EQUAL", Comparison("less_equal", true)},
       {"HARD_SWISH", {1, HardSwish}},
       {"LEAKY_RELU", {1, LeakyRelu}},
+      {"LESS", Comparison("less")},
+      {"LESS_EQUAL", Comparison("less_equal")},
+      {"LOG", Unary(Apply("log"))},
+      {"LOGICAL_AND", Binary("bitwise_and")},
+      {"LOGICAL_NOT", Unary(Not)},
+      {"LOGICAL_OR", Binary("bitwise_or")},
       {"LOGISTIC", Unary(Apply("sigmoid"))},
-      {"MEAN", Reduction(Mean)},
+      {"MAXIMUM", Comparison("maximum")},
+      {"MINIMUM", Comparison("minimum")},
       {"MUL", {2, std::bind_front(Arithmetic<schema::Mul>, "mul")}},
       {"NEG", Unary(Apply("neg"))},
+      {"NOT_EQUAL", {2, NotEqual}},
+      {"POW", Binary("pow")},
       {"PRELU", {2, Prelu}},
       {"QUANTIZE", {1, Quantize}},
       {"RELU", Relu({0, INFINITY})},
       {"RELU6", Relu({0, 6})},
       {"RELU_0_TO_1", Relu({0, 1})},
       {"RELU_N1_TO_1", Relu({-1, 1})},
-      {"SOFTMAX", {1, Softmax}},
+      {"ROUND", Unary(Apply("round"))},
+      {"RSQRT", Unary(InverseRoot)},
+      {"SELECT", {3, std::bind_front(Select, false)}},
+      {"SELECT_V2", {3, std::bind_front(Select, true)}},
+      {"SIGN", Unary(Apply("sign"))},
+      {"SIN", Unary(Apply("sin"))},
+      {"SQRT", Unary(Apply("sqrt"))},
       {"SQUARE", Unary(Square)},
       {"SQUARED_DIFFERENCE", {2, SquaredDifference}},
       {"SUB", {2, std::bind_front(Arithmetic<schema::Sub>, "sub")}},

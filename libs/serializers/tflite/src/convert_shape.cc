@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "integer_forms.h"
 #include "qmill/ir/operators.h"
@@ -359,6 +360,27 @@ NodeOr Gather(SourceNode& node) {
 
 NodeOr EmbeddingLookup(SourceNode& node) { return LookUp(node, 1, 0, 0); }
 
+NodeOr GatherNd(SourceNode& node) {
+  return node.Op("gather_nd", {node.input(0), node.input(1)});
+}
+
+NodeOr OneHot(SourceNode& node) {
+  QMILL_ASSIGN_OR_RETURN(const Ints depth, node.List(1, 1));
+  QMILL_REQUIRE(depth[0] >= 0 && depth[0] <= kLongestList, "depth ", depth[0],
+                " is out of range");
+  QMILL_ASSIGN_OR_RETURN(
+      const int64_t axis,
+      NormalizeAxis(node.options<schema::OneHot>().axis(), node.rank() + 1));
+  Ints classes(depth[0]);
+  std::iota(classes.begin(), classes.end(), 0);
+  TensorType type{node.input(0)->scalar(), Shape(node.rank() + 1, 1)};
+  type.shape[axis] = depth[0];
+  const NodeOr is_hot = node.Op(
+      "equal", {node.Reshape(node.input(0), WithAxis(node.shape(), axis)),
+                node.Constant(Tensor::FromInts(type, classes))});
+  return node.Op("where", {is_hot, node.input(2), node.input(3)});
+}
+
 absl::Status CheckBlock(const SourceNode& node, const Ints& block) {
   QMILL_REQUIRE(node.rank() == 4 && std::ranges::min(block) > 0 &&
                     std::ranges::max(block) <= 1 << 12,
@@ -433,7 +455,9 @@ void AddShapeConverters(Converters& converters) {
       {"EXPAND_DIMS", {2, ExpandDims}},
       {"FILL", {2, std::bind_front(Broadcast, 1, 0)}},
       {"GATHER", {2, Gather}},
+      {"GATHER_ND", {2, GatherNd}},
       {"MIRROR_PAD", {2, MirrorPad}},
+      {"ONE_HOT", {4, OneHot}},
       {"PACK", {1, Pack}},
       {"PAD", {2, Pad}},
       {"PADV2", {2, Pad}},

@@ -27,6 +27,7 @@ class ConverterTable {
   explicit ConverterTable(const Registry& registry) {
     AddLayerConverters(builtin_);
     AddMathConverters(builtin_);
+    AddReductionConverters(builtin_);
     AddShapeConverters(builtin_);
     for (const OpDef* op : registry.ops()) {
       for (const ImportAs* facet : op->FindAll<ImportAs>()) {

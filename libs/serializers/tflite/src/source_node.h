@@ -114,6 +114,7 @@ using Converters = std::map<std::string, Converter>;
 
 void AddLayerConverters(Converters& converters);
 void AddMathConverters(Converters& converters);
+void AddReductionConverters(Converters& converters);
 void AddShapeConverters(Converters& converters);
 
 }  // namespace qmill::tflite_import
