@@ -134,5 +134,60 @@ TEST_F(ModelTest, HybridTfliteKeepsItsAccuracyAndCompiles) {
   ExpectIntegerLayers(CompiledAndReloaded(graph, data.get()));
 }
 
+class QuantizedOnnx : public ModelTest {
+ protected:
+  static void ExpectAccuracy(const Graph& graph, DataSource& data,
+                             double listed) {
+    const Graph compiled = CompiledAndReloaded(graph);
+    ExpectIntegerLayers(graph);
+    ExpectIntegerLayers(compiled);
+    EXPECT_NEAR(Top1(compiled, data), listed, 1);
+    for (int64_t i = 0; i < 8; ++i) {
+      const std::vector<Tensor> inputs = Check(data.Read(i)).inputs;
+      EXPECT_EQ(Tuned(compiled, inputs), Reference(graph, inputs));
+    }
+  }
+};
+
+TEST_F(QuantizedOnnx, MicroKwsKeepsItsAccuracyInBothForms) {
+  for (const auto& [model, listed] :
+       {std::pair{"onnx/micro_kws_qdq.onnx", 37.27},
+        std::pair{"onnx/micro_kws_qoperator.onnx", 36.59}}) {
+    SCOPED_TRACE(model);
+    const Graph graph = Read(model);
+    const auto data = Check(OpenData(Corpus("data/micro_kws/eval.npz"), graph));
+    ExpectAccuracy(graph, *data, listed);
+  }
+}
+
+// Gives a model with an integer input the samples of its float twin.
+class QuantizedData : public DataSource {
+ public:
+  QuantizedData(DataSource& floats, TensorType type)
+      : floats_(floats), type_(std::move(type)) {}
+
+  int64_t size() const override { return floats_.size(); }
+  absl::StatusOr<Batch> Read(int64_t index) override {
+    QMILL_ASSIGN_OR_RETURN(Batch batch, floats_.Read(index));
+    batch.inputs[0] = Tensor::FromReal(type_, batch.inputs[0].ToFloats());
+    return batch;
+  }
+
+ private:
+  DataSource& floats_;
+  TensorType type_;
+};
+
+TEST_F(QuantizedOnnx, ResnetKeepsItsAccuracyAndTheScaleOfItsInput) {
+  const Graph graph = Read("onnx/resnet8_qdq.onnx");
+  const TensorType& input = graph.inputs()[0]->tensor();
+  ASSERT_EQ(input.quantization, Quantization::PerTensor(1, -128));
+  const Graph twin = Read("onnx/resnet8.onnx");
+  const auto pixels =
+      Check(OpenData(Corpus("data/cifar10/eval_nchw.npz"), twin));
+  QuantizedData data(*pixels, input);
+  ExpectAccuracy(graph, data, 87.7);
+}
+
 }  // namespace
 }  // namespace qmill::test

@@ -5,6 +5,7 @@
 
 namespace qmill::onnx_import {
 
+// It builds on the converters of the float operators, which must be there.
 void AddQuantizedConverters(Converters& converters);
 
 // Turns the quantize and dequantize nodes of an imported graph, and the float
