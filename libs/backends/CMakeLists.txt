@@ -5,8 +5,8 @@ qmill_add_library(backends VERSION 0.1.0
   SOURCES
     host_program.cc memory_plan.cc register.cc session.cc
     partition/partition.cc partition/regions.cc partition/schedule.cc
-    kernels/convolution.cc kernels/elementwise.cc kernels/output_stage.cc
-    kernels/pooling.cc kernels/simd.cc
+    kernels/convolution.cc kernels/convolver.cc kernels/elementwise.cc
+    kernels/output_stage.cc kernels/pooling.cc kernels/simd.cc
   PUBLIC qmill::ir
   PRIVATE qmill::analysis hwy::hwy ${PTHREADPOOL_LIBRARY})
 

@@ -149,6 +149,7 @@ class Kernels : public testing::TestWithParam<std::string> {
     }
     const Node* raw = needs_one ? spec.operands[0] : Check(builder_.Add(spec));
     std::vector<Tensor> operands;
+    operands.reserve(spec.operands.size());
     for (const Node* x : spec.operands) {
       operands.push_back(x->Is("constant")
                              ? *x->constant()
@@ -241,7 +242,7 @@ TEST_P(Kernels, Dense) {
 }
 
 TEST_P(Kernels, Matmul) {
-  CheckRandom(200, 0.7, [&] {
+  CheckRandom(200, 1, [&] {
     const ScalarType type = AnyType();
     const int64_t depth = Between(1, 40);
     return NodeSpec{
