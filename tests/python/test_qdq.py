@@ -198,6 +198,14 @@ def test_softmax_is_integer_unless_that_loses_precision(tmp_path, scale, floats)
     check(m, tmp_path, floats=floats)
 
 
+@pytest.mark.parametrize("op, parameters", [("LayerNormalization", 2), ("PRelu", 1)])
+def test_an_operator_with_float_parameters_is_right(tmp_path, op, parameters):
+    m = Model()
+    m.quantize(m.op(op, m.real(), *(m.floats(8) for _ in range(parameters))))
+    path = m.save(tmp_path)
+    assert_close(run(path, m.arrays), runtime(path, m.arrays), 1)
+
+
 def test_a_layer_with_a_float_result_sums_in_integers(tmp_path):
     m = Model()
     m.op("Conv", m.real(), m.weights((6, 4, 1, 1)))
