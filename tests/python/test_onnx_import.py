@@ -409,6 +409,7 @@ HUGE = 2**62
         ("OneHot", [int64s([0]), int64s(HUGE), ones(2)], {}, "over the limit"),
         ("Pad", [IMAGE, int64s([HUGE] * 8)], {"mode": "edge"}, "cannot pad"),
         ("Pad", [IMAGE, int64s([-HUGE] * 8)], {}, "cuts more"),
+        ("Resize", [ones(2**18), None, floats([2**-18 * 1.5])], {}, "too small"),
         ("Split", [IMAGE, int64s([3])], {"axis": 1}, "does not split"),
         ("Tile", [IMAGE, int64s([1, 1, 1, HUGE])], {}, "over the limit"),
         ("TopK", [IMAGE, int64s([8])], {}, "cannot take 8"),
@@ -451,6 +452,17 @@ def test_a_function_that_calls_itself_is_an_error(qmill):
            Again (x) => (y) { y = local.Again(x) }"""
     )
     assert "nest more than" in qmill.error(model)
+
+
+def test_calls_that_multiply_without_end_are_an_error(qmill):
+    header = '<domain: "local", opset_import: ["": 22, "local": 1]>'
+    text = "g (float[1] x) => (float[1] y) { y = local.F25(x) }"
+    text += f"{header} F0 (x) => (y) {{ y = Identity(x) }}"
+    for i in range(25):
+        text += (
+            f"{header} F{i + 1} (x) => (y) {{ a = local.F{i}(x) y = local.F{i}(a) }}"
+        )
+    assert "come to more than 500000 nodes" in qmill.error(parse(text))
 
 
 @pytest.mark.parametrize("raw", [True, False])

@@ -173,7 +173,7 @@ NodeOr Gemm(SourceNode& node) {
     const double factor = node.Get(name, 1.0);
     return factor == 1 ? x : node.Op("mul", {x, node.Scalar(factor)});
   };
-  const NodeOr product = scaled(
+  NodeOr product = scaled(
       node.Op("matmul", {operand(0, "transA"), operand(1, "transB")}), "alpha");
   if (node.input(2) == nullptr) return product;
   return node.Op("add", {product, scaled(node.input(2), "beta")});

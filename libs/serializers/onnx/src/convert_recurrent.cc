@@ -50,7 +50,7 @@ absl::StatusOr<std::vector<Activation>> ReadActivations(const SourceNode& node,
                                            : "sigmoid,tanh,tanh";
   if (directions == 2) usual += "," + usual;
   const std::string names =
-      absl::AsciiStrToLower(node.Text("activations", usual));
+      absl::AsciiStrToLower(node.Get("activations", usual));
   QMILL_REQUIRE(
       std::ranges::count(names, ',') >= std::ranges::count(usual, ','),
       "there are too few activations");

@@ -32,6 +32,7 @@ absl::StatusOr<AxisScale> FromScale(int64_t input, float scale) {
          static_cast<float>(static_cast<double>(above()) / below) != scale) {
     ++below;
   }
+  QMILL_REQUIRE(above() > 0, "scale ", scale, " is too small");
   return AxisScale{size, above(), below};
 }
 

@@ -294,7 +294,7 @@ NodeOr DepthToSpace(SourceNode& node) {
 NodeOr SpaceToDepth(SourceNode& node) {
   const int64_t block = node.Int("blocksize");
   const Shape& x = node.shape();
-  QMILL_REQUIRE(x.size() == 4 && block > 0 && block <= x[2] &&
+  QMILL_REQUIRE(x.size() == 4 && block > 0 && block <= std::min(x[2], x[3]) &&
                     x[2] % block == 0 && x[3] % block == 0,
                 "shape ", ToString(x), " does not suit blocks of ", block);
   const int64_t rows = x[2] / block;

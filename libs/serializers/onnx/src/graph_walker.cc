@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <set>
 
 namespace qmill::onnx_import {
 namespace {
@@ -144,9 +145,11 @@ absl::StatusOr<Values> GraphWalker::Walk(
   QMILL_REQUIRE(scope.depth < kMaxNesting,
                 "functions and graphs nest more than ", kMaxNesting, " deep");
   for (const NodeRecord* node : NeededNodes(scope.graph, outputs)) {
-    QMILL_REQUIRE(scope.depth == 0 || ++nested_nodes_ <= kMaxNestedNodes,
-                  "functions and loops come to more than ", kMaxNestedNodes,
-                  " nodes");
+    // A node may become none, or thousands.
+    QMILL_REQUIRE(
+        scope.depth == 0 ||
+            std::max(++nested_nodes_, scope.builder.size()) <= kMaxNestedNodes,
+        "functions and loops come to more than ", kMaxNestedNodes, " nodes");
     QMILL_RETURN_IF_ERROR(
         InContext(Convert(scope, *node), node->op, " '", NameOf(*node), "'"));
   }

@@ -2,7 +2,6 @@
 #define QMILL_SERIALIZERS_ONNX_GRAPH_WALKER_H_
 
 #include <map>
-#include <set>
 #include <string>
 #include <vector>
 

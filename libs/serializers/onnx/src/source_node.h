@@ -70,8 +70,8 @@ class SourceNode {
   int64_t Int(absl::string_view name, int64_t fallback = 0) const {
     return Get(name, fallback);
   }
-  std::string Text(absl::string_view name, std::string fallback = "") const {
-    return Get(name, std::move(fallback));
+  std::string Text(absl::string_view name, const char* fallback = "") const {
+    return Get<std::string>(name, fallback);
   }
   // The attribute `axis` of input 0, counted from the start.
   absl::StatusOr<int64_t> Axis(int64_t fallback) const;
