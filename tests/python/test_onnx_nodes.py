@@ -18,7 +18,7 @@ from onnx import TensorProto, numpy_helper
 ROOT = Path(__file__).resolve().parents[2]
 QMILL = ROOT / "build/release/bin/qmill"
 NODE_TESTS = Path("/usr/share/libonnx-testdata/data/node")
-LEAST_PASSES = 683
+LEAST_PASSES = 697
 
 # Tests whose data contradicts the current specification: for align_corners they
 # take input * scale, a fraction, as the length of the result.
