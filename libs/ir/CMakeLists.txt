@@ -1,7 +1,7 @@
 qmill_add_library(ir VERSION 0.1.0
   SOURCES
-    arithmetic.cc builder.cc executor.cc file.cc format.cc graph.cc image.cc node.cc
-    op_def.cc operators.cc options.cc pass.cc register.cc registry.cc
+    arithmetic.cc builder.cc executor.cc file.cc format.cc graph.cc image.cc
+    lookup_table.cc node.cc op_def.cc operators.cc options.cc pass.cc register.cc registry.cc
     requantization.cc restructure.cc rewriter.cc status.cc tensor.cc
     text_parser.cc text_printer.cc type.cc verifier.cc
     ops/batch_norm.cc ops/binary.cc ops/common.cc ops/conversion.cc

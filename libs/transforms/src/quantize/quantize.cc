@@ -3,9 +3,9 @@
 
 #include "passes.h"
 #include "qmill/analysis/counts.h"
+#include "qmill/ir/lookup_table.h"
 #include "qmill/ir/operators.h"
 #include "quantize/accumulator.h"
-#include "quantize/lookup_table.h"
 #include "quantize/masks.h"
 #include "quantize/plan.h"
 

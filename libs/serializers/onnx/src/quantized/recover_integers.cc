@@ -4,6 +4,7 @@
 
 #include "qmill/ir/executor.h"
 #include "qmill/ir/facets.h"
+#include "qmill/ir/lookup_table.h"
 #include "qmill/ir/operators.h"
 #include "qmill/ir/requantization.h"
 #include "qmill/ir/rewriter.h"
@@ -285,17 +286,7 @@ NodeOr AveragePool(const Node& pool, const TensorType& to, Rewriter& rewriter) {
 NodeOr Tabulated(const Node& unary, const TensorType& to, Rewriter& rewriter) {
   const Node* x = StoredActivation(unary.operand(0));
   if (x == nullptr || BitsOf(x->scalar()) != 8) return nullptr;
-  const int64_t first = IntegerRangeOf(x->scalar()).min;
-  const Tensor stored =
-      Tensor::FromInts({x->scalar(), {256}, x->tensor().quantization},
-                       Sequence(first, first + 256));
-  Tensor values({.shape = {256}});
-  QMILL_RETURN_IF_ERROR(EvaluateNode(
-      unary, {Tensor::FromFloats(values.type(), stored.Real())}, {&values, 1}));
-  const Tensor table =
-      Tensor::FromReal({to.scalar, {256}, to.quantization}, values.Real());
-  return rewriter.Op("table", {x}, {{"table", table.View({to.scalar, {256}})}},
-                     to.quantization);
+  return BuildLookupTable(unary, x, to, rewriter);
 }
 
 // The node on operands that are all brought to the scale of `to`.

@@ -1,4 +1,4 @@
-#include "quantize/lookup_table.h"
+#include "qmill/ir/lookup_table.h"
 
 #include "qmill/ir/executor.h"
 
@@ -8,6 +8,8 @@ NodeOr BuildLookupTable(const Node& unary, const Node* x,
                         const TensorType& result, GraphBuilder& builder) {
   QMILL_REQUIRE(unary.operands().size() == 1,
                 "a lookup table needs an operator with one operand");
+  QMILL_REQUIRE(x != nullptr && !result.quantization.empty(),
+                "a lookup table needs an operand, and a scale for its result");
   const bool interpolates = x->scalar() == ScalarType::kInt16;
   const int64_t entries = interpolates ? 513 : 256;
   const int64_t spacing = interpolates ? 128 : 1;

@@ -1,5 +1,5 @@
-#ifndef QMILL_TRANSFORMS_QUANTIZE_LOOKUP_TABLE_H_
-#define QMILL_TRANSFORMS_QUANTIZE_LOOKUP_TABLE_H_
+#ifndef QMILL_IR_LOOKUP_TABLE_H_
+#define QMILL_IR_LOOKUP_TABLE_H_
 
 #include "qmill/ir/builder.h"
 
@@ -12,4 +12,4 @@ NodeOr BuildLookupTable(const Node& unary, const Node* x,
 
 }  // namespace qmill
 
-#endif  // QMILL_TRANSFORMS_QUANTIZE_LOOKUP_TABLE_H_
+#endif  // QMILL_IR_LOOKUP_TABLE_H_
