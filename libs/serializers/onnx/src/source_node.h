@@ -61,7 +61,7 @@ class SourceNode {
   const Attributes& attributes() const { return attributes_; }
   bool Has(absl::string_view name) const { return attributes_.contains(name); }
   template <typename Kind>
-  Kind Get(absl::string_view name, Kind fallback = {}) const {
+  Kind Get(absl::string_view name, const Kind& fallback = {}) const {
     const auto it = attributes_.find(name);
     const Kind* value =
         it == attributes_.end() ? nullptr : std::get_if<Kind>(&it->second);
