@@ -55,7 +55,10 @@ def test_arrays_match_by_name_and_then_by_position(tmp_path):
         run(model, tmp_path / "d.npz", tmp_path)["out0"], [[12] * 4] * 3
     )
     np.savez(tmp_path / "d.npz", x=VALUES[0])
-    assert "name one a or in0" in error_of("eval", model, "-d", tmp_path / "d.npz")
+    assert "name one b or in1" in error_of("eval", model, "-d", tmp_path / "d.npz")
+    for fill, expected in (("b=5", VALUES[0] - 5), ("a=5", 5 - VALUES[0])):
+        out = run(model, tmp_path / "d.npz", tmp_path, "--fill", fill)["out0"]
+        np.testing.assert_array_equal(out, expected)
     np.savez(tmp_path / "d.npz", a=VALUES[0], b=VALUES[0, :2])
     assert "has 2 samples" in error_of("eval", model, "-d", tmp_path / "d.npz")
 

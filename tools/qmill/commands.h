@@ -18,7 +18,7 @@ struct Arguments {
   int threads = 1;
 
   std::string data;
-  ImageOptions images;
+  DataOptions data_options;
   std::string output;
 
   std::string pipeline = kDefaultPipeline;

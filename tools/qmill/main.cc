@@ -1,4 +1,5 @@
 #include <CLI/CLI.hpp>
+#include <cmath>
 #include <iostream>
 
 #include "absl/strings/numbers.h"
@@ -27,6 +28,18 @@ void ParseShapes(const std::vector<std::string>& texts, ReadOptions& options) {
     if (!ok)
       throw CLI::ValidationError("--shape",
                                  "expected NAME=1,3,224,224, not " + text);
+  }
+}
+
+void ParseFills(const std::vector<std::string>& texts, DataOptions& options) {
+  for (const std::string& text : texts) {
+    const size_t equals = text.rfind('=');
+    double& value = options.fills[text.substr(0, equals)];
+    if (equals == std::string::npos ||
+        !absl::SimpleAtod(text.substr(equals + 1), &value) ||
+        !std::isfinite(value)) {
+      throw CLI::ValidationError("--fill", "expected NAME=NUMBER, not " + text);
+    }
   }
 }
 
@@ -95,6 +108,7 @@ class CommandLine {
     try {
       app_.parse(argc, argv);
       ParseShapes(shapes_, arguments_.read);
+      ParseFills(fills_, arguments_.data_options);
     } catch (const CLI::ParseError& error) {
       return app_.exit(error) == 0 ? 0 : kWrongUsage;
     }
@@ -149,7 +163,9 @@ class CommandLine {
             ->check([](const std::string& path) {
               return path.empty() ? "the path is empty" : "";
             });
-    ImageOptions& images = arguments_.images;
+    AddList(command, "--fill", fills_,
+            "An input that the data lacks: NAME=VALUE");
+    ImageOptions& images = arguments_.data_options.images;
     AddList(command, "--mean", images.normalization.mean,
             "Images: subtract from 0..255")
         ->delimiter(',');
@@ -181,6 +197,7 @@ class CommandLine {
   CLI::App app_;
   Arguments arguments_;
   std::vector<std::string> shapes_;
+  std::vector<std::string> fills_;
   Command command_ = nullptr;
 };
 

@@ -81,7 +81,7 @@ absl::StatusOr<LoadedModel> Workspace::Load(const std::string& path) {
 absl::StatusOr<std::unique_ptr<DataSource>> Workspace::Data(
     const Graph& graph) const {
   if (arguments_.data.empty()) return nullptr;
-  return OpenData(arguments_.data, graph, arguments_.images);
+  return OpenData(arguments_.data, graph, arguments_.data_options);
 }
 
 PassContext Workspace::Context(DataSource* data) const {

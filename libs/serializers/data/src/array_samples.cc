@@ -68,13 +68,15 @@ class ArrayFile : public SampleFile {
   absl::Status Open(const std::map<std::string, ByteSource>& arrays,
                     const std::vector<ModelInput>& inputs) {
     for (size_t i = 0; i < inputs.size(); ++i) {
-      std::vector<std::string> names = {inputs[i].name, absl::StrCat("in", i)};
+      std::vector<std::string> names = {inputs[i].name,
+                                        absl::StrCat("in", inputs[i].position)};
       // "arr_0" is what numpy.savez calls an array that was given no name.
-      if (inputs.size() == 1) names.insert(names.end(), {"x", "arr_0"});
+      if (i == 0) names.insert(names.end(), {"x", "arr_0"});
       const auto name = std::ranges::find_if(
           names, [&](const std::string& n) { return arrays.contains(n); });
       QMILL_REQUIRE(name != names.end(), "no array for input '", inputs[i].name,
-                    "'; name one ", absl::StrJoin(names, " or "));
+                    "'; name one ", absl::StrJoin(names, " or "),
+                    ", or pass --fill ", inputs[i].name, "=VALUE");
       QMILL_ASSIGN_OR_RETURN(NpyArray array, OpenArray(*name, arrays));
       const ScalarType type = inputs[i].type.scalar;
       const bool is_stored = !IsFloat(type) && array.Holds(type);

@@ -122,7 +122,10 @@ class FileData : public DataSource {
            ImageOptions options)
       : inputs_(std::move(inputs)),
         files_(std::move(files)),
-        options_(std::move(options)) {}
+        options_(std::move(options)) {
+    std::ranges::copy_if(inputs_, std::back_inserter(from_files_),
+                         [](const ModelInput& input) { return !input.fill; });
+  }
 
   absl::Status CountSamples() {
     for (DataFile& file : files_) {
@@ -149,8 +152,8 @@ class FileData : public DataSource {
   absl::Status Select(const DataFile& file) {
     if (&file == selected_) return absl::OkStatus();
     auto opened = IsArrayFile(file.path)
-                      ? OpenArrays(file.path, inputs_)
-                      : OpenImage(file.path, inputs_, options_);
+                      ? OpenArrays(file.path, from_files_)
+                      : OpenImage(file.path, from_files_, options_);
     if (!opened.ok()) return InContext(opened.status(), file.path.string());
     open_ = *std::move(opened);
     selected_ = &file;
@@ -164,6 +167,11 @@ class FileData : public DataSource {
     absl::StatusOr<Sample> sample = open_->Read(index - file.first_sample);
     if (!sample.ok()) return InContext(sample.status(), file.path.string());
     if (sample->label < 0) sample->label = file.label;
+    for (const ModelInput& input : inputs_) {
+      if (!input.fill) continue;
+      // Empty, as ReadBatch fills the input whole.
+      sample->inputs.emplace(sample->inputs.begin() + input.position);
+    }
     return sample;
   }
 
@@ -183,6 +191,11 @@ class FileData : public DataSource {
         batch.labels.push_back(sample.label);
       }
       for (size_t i = 0; i < inputs_.size(); ++i) {
+        if (inputs_[i].fill) {
+          if (slot > 0) continue;
+          sample.inputs[i].numbers.assign(inputs_[i].type.elements(),
+                                          *inputs_[i].fill);
+        }
         QMILL_RETURN_IF_ERROR(
             InContext(Store(sample.inputs[i], inputs_[i].name, slot,
                             batch.inputs[i], batch.unrounded[i]),
@@ -193,6 +206,7 @@ class FileData : public DataSource {
   }
 
   std::vector<ModelInput> inputs_;
+  std::vector<ModelInput> from_files_;
   std::vector<DataFile> files_;
   ImageOptions options_;
   int64_t samples_ = 0;
@@ -204,18 +218,26 @@ class FileData : public DataSource {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<DataSource>> OpenData(
-    const fs::path& path, const Graph& graph, const ImageOptions& options) {
+    const fs::path& path, const Graph& graph, const DataOptions& options) {
   std::vector<ModelInput> inputs;
+  std::vector<std::string> names;
   for (const Node* input : graph.inputs()) {
     for (const TensorType& type : input->type().elements()) {
-      inputs.push_back({input->name(), type});
+      inputs.push_back({input->name(), type, inputs.size()});
+      names.push_back(input->name());
     }
   }
-  QMILL_REQUIRE(!inputs.empty(), path.string(), ": the model takes no inputs");
+  for (const auto& [name, value] : options.fills) {
+    const auto input = std::ranges::find(inputs, name, &ModelInput::name);
+    if (input == inputs.end()) return UnknownName("input", name, names);
+    input->fill = value;
+  }
+  QMILL_REQUIRE(inputs.size() > options.fills.size(), path.string(),
+                ": the model has no input for the data");
   auto files = Guarded([&] { return ListFiles(path); });
   if (!files.ok()) return InContext(files.status(), path.string());
-  auto data =
-      std::make_unique<FileData>(std::move(inputs), *std::move(files), options);
+  auto data = std::make_unique<FileData>(std::move(inputs), *std::move(files),
+                                         options.images);
   QMILL_RETURN_IF_ERROR(Guarded([&] { return data->CountSamples(); }));
   return data;
 }

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,6 +14,8 @@ namespace qmill {
 struct ModelInput {
   std::string name;
   TensorType type;
+  size_t position;
+  std::optional<double> fill;
 };
 
 // One sample's numbers for one input.

@@ -2,6 +2,7 @@
 #define QMILL_SERIALIZERS_DATA_DATA_H_
 
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <string>
 #include <utility>
@@ -19,12 +20,18 @@ struct ImageOptions {
   std::string resize = "stretch";  // One of ImageFit::Modes().
 };
 
+struct DataOptions {
+  ImageOptions images;
+  // Inputs that the data lacks, by name, and the value of all their elements.
+  std::map<std::string, double> fills;
+};
+
 // Opens a .npy, a .npz, an image, or a folder of those, as inputs for `graph`.
 // Samples are read one at a time, and errors name the file. Arrays match inputs
-// by name, else as in0, in1..., else as x; y holds labels.
+// by name, else as in0, in1..., else the first as x; y holds labels.
 absl::StatusOr<std::unique_ptr<DataSource>> OpenData(
     const std::filesystem::path& path, const Graph& graph,
-    const ImageOptions& options = {});
+    const DataOptions& options = {});
 
 // bfloat16, which NumPy lacks, is written as float32.
 absl::Status WriteNpz(
