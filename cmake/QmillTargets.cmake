@@ -76,16 +76,16 @@ endfunction()
 # qmill_enable_plugins(EXECUTABLE qmill::ir ...)
 # Links the libraries so that plugins can call all of their code.
 function(qmill_enable_plugins target)
+  target_link_libraries(${target} PRIVATE ${ARGN})
   if(BUILD_SHARED_LIBS)
-    target_link_libraries(${target} PRIVATE ${ARGN})
-  else()
-    foreach(library ${ARGN})
-      get_target_property(real ${library} ALIASED_TARGET)
-      set_property(TARGET ${target} PROPERTY LINK_LIBRARY_OVERRIDE_${real} WHOLE_ARCHIVE)
-    endforeach()
-    target_link_libraries(${target} PRIVATE ${ARGN})
-    set_target_properties(${target} PROPERTIES ENABLE_EXPORTS ON)
+    return()
   endif()
+  # As options, because CMake repeats archives, and a repeated whole one clashes.
+  foreach(library ${ARGN})
+    target_link_options(${target} PRIVATE
+      "LINKER:--whole-archive,$<TARGET_FILE:${library}>,--no-whole-archive")
+  endforeach()
+  set_target_properties(${target} PROPERTIES ENABLE_EXPORTS ON)
 endfunction()
 
 # Places data files under share/qmill/FOLDER, in the build tree and an install.

@@ -91,12 +91,12 @@ TEST(IntegerForms, KeepANetworkIntegerBetweenItsEnds) {
   for (
       const std::string& body : std::vector<std::string>{
           LayerNorm(), "%y = gelu(%x)",
-          "%slope = constant() {value = float32[8] [0.1, 0, -0.5, 2, 0.25, "
-          "0.3, 0.01, 1]} %y = prelu(%x, %slope)",
+          R"(%slope = constant() {value = float32[8] [0.1, 0, -0.5, 2, 0.25, 0.3, 0.01, 1]}
+             %y = prelu(%x, %slope))",
           R"(%y = resize(%x) {mode = "linear", size = [7, 5], steps = [8, 32], offsets = [-3, 11],
                                denominators = [14, 10]})",
-          "%t = transpose(%x) {permutation = [0, 1, 3, 2]} %y = matmul(%x, "
-          "%t)"}) {
+          R"(%t = transpose(%x) {permutation = [0, 1, 3, 2]}
+             %y = matmul(%x, %t))"}) {
     SCOPED_TRACE(body);
     const Graph source = OnWideInput(body);
     for (const auto& [type, least_db] :
