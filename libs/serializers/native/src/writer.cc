@@ -32,6 +32,8 @@ class Writer {
       const auto version = Text(*graph.registry().VersionOf(owner));
       providers.push_back(qm::CreateProvider(out_, name, version));
     }
+    // Else the file could end in padding, whose loss nothing would notice.
+    out_.Align(8);
     out_.Finish(qm::CreateModelDirect(out_, &graphs_, &blobs_, &providers));
     return out_;
   }
