@@ -29,13 +29,10 @@ absl::StatusOr<Type> InferPrelu(const Node& node) {
 template <typename T>
 std::vector<T> Prelu(Inputs in, const Shape& shape, const std::vector<T>& x,
                      const std::vector<T>& slope, T one) {
-  std::vector<T> result;
-  result.reserve(Product(shape));
-  ForEachOffset(shape, BroadcastStrides(in[0].shape(), shape),
-                BroadcastStrides(in[1].shape(), shape),
-                [&](int64_t i, int64_t j) {
-                  result.push_back(x[i] * (x[i] < 0 ? slope[j] : one));
-                });
+  std::vector<T> result(Product(shape));
+  MapBroadcast(
+      in, shape, x.data(), slope.data(), result.data(),
+      [one](T value, T factor) { return value * (value < 0 ? factor : one); });
   return result;
 }
 
