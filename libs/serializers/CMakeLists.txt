@@ -1,3 +1,22 @@
+# Only the headers of FlatBuffers are needed.
+find_path(FLATBUFFERS_INCLUDE_DIR flatbuffers/flatbuffers.h REQUIRED)
+find_program(FLATC flatc REQUIRED)
+
+# Every generated header, which lint needs without a build.
+add_custom_target(qmill_schemas)
+
+# Generates NAME_generated.h for the target from src/NAME.fbs.
+function(qmill_add_schema target name)
+  set(generated ${CMAKE_CURRENT_BINARY_DIR}/schema)
+  add_custom_command(OUTPUT ${generated}/${name}_generated.h
+    COMMAND ${FLATC} --cpp --scoped-enums -o ${generated} ${CMAKE_CURRENT_SOURCE_DIR}/src/${name}.fbs
+    DEPENDS src/${name}.fbs)
+  add_custom_target(${target}_schema DEPENDS ${generated}/${name}_generated.h)
+  add_dependencies(qmill_schemas ${target}_schema)
+  add_dependencies(${target} ${target}_schema)
+  target_include_directories(${target} SYSTEM PRIVATE ${generated} ${FLATBUFFERS_INCLUDE_DIR})
+endfunction()
+
 add_subdirectory(data)
 add_subdirectory(native)
 add_subdirectory(onnx)
