@@ -31,6 +31,7 @@ struct Arguments {
   std::string against;
   double seconds = 1;
   std::string format;
+  OptionText format_options;
   std::string topic;
 };
 

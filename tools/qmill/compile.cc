@@ -112,7 +112,10 @@ absl::Status Opt(const Arguments& arguments) {
 absl::Status Export(const Arguments& arguments) {
   QMILL_ASSIGN_OR_RETURN(const auto workspace, Workspace::Open(arguments));
   QMILL_ASSIGN_OR_RETURN(const Graph graph, workspace->Read(arguments.model));
-  return WriteModel(graph, arguments.format, arguments.output);
+  return WriteModel(
+      graph, arguments.format, arguments.output, arguments.format_options,
+      {.warn = Warn,
+       .print = [](absl::string_view text) { std::cout << text; }});
 }
 
 }  // namespace qmill::cli

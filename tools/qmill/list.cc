@@ -47,6 +47,7 @@ absl::Status List(const Arguments& arguments) {
       Row(format->name, absl::StrCat(format->summary, " (", format->extension,
                                      format->read ? ", read" : "",
                                      format->write ? ", write" : "", ")"));
+      PrintOptions(format->write_options, "  ");
     }
   } else {
     QMILL_ASSIGN_OR_RETURN(const auto pipelines, Pipeline::ListBuiltIn());

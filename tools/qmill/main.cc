@@ -43,6 +43,18 @@ void ParseFills(const std::vector<std::string>& texts, DataOptions& options) {
   }
 }
 
+void ParseFormatSettings(const std::vector<std::string>& texts,
+                         OptionText& options) {
+  for (const std::string& text : texts) {
+    const size_t equals = text.find('=');
+    if (equals == std::string::npos) {
+      throw CLI::ValidationError("--set", "expected OPTION=VALUE, not " + text);
+    }
+    options.items.push_back(
+        OptionText::Scalar(text.substr(0, equals), text.substr(equals + 1)));
+  }
+}
+
 class CommandLine {
  public:
   CommandLine() : app_("qmill: a quantizing neural-network compiler", "qmill") {
@@ -88,7 +100,8 @@ class CommandLine {
         .add_option("-f,--format", arguments_.format,
                     "See 'qmill list formats'")
         ->required();
-    AddOutput(convert, "The file to write");
+    AddOutput(convert, "The file or folder to write");
+    AddFormatOptions(convert);
 
     CLI::App& opt =
         AddModelCommand("opt", "Run passes, and print text IR", Opt);
@@ -109,6 +122,7 @@ class CommandLine {
       app_.parse(argc, argv);
       ParseShapes(shapes_, arguments_.read);
       ParseFills(fills_, arguments_.data_options);
+      ParseFormatSettings(format_settings_, arguments_.format_options);
     } catch (const CLI::ParseError& error) {
       return app_.exit(error) == 0 ? 0 : kWrongUsage;
     }
@@ -179,6 +193,23 @@ class CommandLine {
     return data;
   }
 
+  // `--set` reaches the options of any format, a plugin's too.
+  void AddFormatOptions(CLI::App& command) {
+    AddList(command, "--set", format_settings_,
+            "Set an option of the format: OPTION=VALUE");
+  }
+  // A flag that is short for `--set OPTION=VALUE`.
+  void AddFormatFlag(CLI::App& command, const char* flag,
+                     const std::string& option, const char* help) {
+    command.add_option_function<std::string>(
+        flag,
+        [this, option](const std::string& value) {
+          arguments_.format_options.items.push_back(
+              OptionText::Scalar(option, value));
+        },
+        help);
+  }
+
   void AddSettings(CLI::App& command) {
     AddList(command, "--set", arguments_.settings,
             "Set an option: PASS.OPTION=VALUE");
@@ -198,6 +229,7 @@ class CommandLine {
   Arguments arguments_;
   std::vector<std::string> shapes_;
   std::vector<std::string> fills_;
+  std::vector<std::string> format_settings_;
   Command command_ = nullptr;
 };
 

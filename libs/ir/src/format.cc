@@ -55,11 +55,18 @@ absl::StatusOr<Graph> ReadModel(const std::filesystem::path& path,
 }
 
 absl::Status WriteModel(const Graph& graph, absl::string_view format,
-                        const std::filesystem::path& path) {
+                        const std::filesystem::path& path,
+                        const OptionText& options,
+                        const WriteMessages& messages) {
   QMILL_ASSIGN_OR_RETURN(const FormatDef* found,
                          graph.registry().Find<FormatDef>(format));
   QMILL_REQUIRE(found->write, "format '", format, "' can only be read");
-  return Guarded([&] { return found->write(graph, path); });
+  auto parsed = Options::Parse(found->write_options, options);
+  if (!parsed.ok()) {
+    return InContext(parsed.status(), absl::StrCat("format '", format, "'"));
+  }
+  return Guarded(
+      [&] { return found->write(graph, {path, *parsed, messages}); });
 }
 
 }  // namespace qmill

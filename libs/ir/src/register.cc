@@ -24,8 +24,8 @@ absl::Status RegisterIr(Registry& registry) {
             [](const ModelFile& file, const ReadOptions&,
                const Registry& known) { return ParseText(file.bytes, known); },
         .write =
-            [](const Graph& graph, const std::filesystem::path& path) {
-              return WriteFile(path, PrintText(graph));
+            [](const Graph& graph, const WriteRequest& request) {
+              return WriteFile(request.path, PrintText(graph));
             }});
     return absl::OkStatus();
   });

@@ -236,9 +236,9 @@ absl::Status RegisterNative(Registry& registry) {
               return ParseQm(file.bytes, known, options);
             },
         .write = [](const Graph& graph,
-                    const std::filesystem::path& path) -> absl::Status {
+                    const WriteRequest& request) -> absl::Status {
           QMILL_ASSIGN_OR_RETURN(const std::string bytes, SerializeQm(graph));
-          return WriteFile(path, bytes);
+          return WriteFile(request.path, bytes);
         }});
     return absl::OkStatus();
   });

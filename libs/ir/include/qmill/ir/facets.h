@@ -50,6 +50,13 @@ struct ImportAs {
   std::string name;
 };
 
+// The inverse: exports this operator as a custom one of a format.
+struct ExportAs {
+  static constexpr char kKey[] = "export_as/1";
+  std::string format;
+  std::string name;
+};
+
 // Multiply-accumulates in one call.
 struct CountMacs {
   static constexpr char kKey[] = "count_macs/1";

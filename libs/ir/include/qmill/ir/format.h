@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "qmill/ir/graph.h"
+#include "qmill/ir/options.h"
 
 namespace qmill {
 
@@ -26,6 +27,20 @@ struct ModelFile {
   std::string bytes;
 };
 
+// Where a writer may speak to the user.
+struct WriteMessages {
+  std::function<void(absl::string_view message)> warn = [](absl::string_view) {
+  };
+  // Figures about what was written.
+  std::function<void(absl::string_view text)> print = [](absl::string_view) {};
+};
+
+struct WriteRequest {
+  std::filesystem::path path;
+  Options options;
+  WriteMessages messages;
+};
+
 // A model file format. Either function may be null.
 struct FormatDef {
   static constexpr char kKey[] = "format/1";
@@ -38,7 +53,8 @@ struct FormatDef {
   std::function<absl::StatusOr<Graph>(const ModelFile&, const ReadOptions&,
                                       const Registry&)>
       read;
-  std::function<absl::Status(const Graph&, const std::filesystem::path&)> write;
+  std::function<absl::Status(const Graph&, const WriteRequest&)> write;
+  std::vector<OptionSpec> write_options;
 };
 
 // Reads a model in the format of its extension. Errors name the file.
@@ -47,7 +63,9 @@ absl::StatusOr<Graph> ReadModel(const std::filesystem::path& path,
                                 const ReadOptions& options = {});
 
 absl::Status WriteModel(const Graph& graph, absl::string_view format,
-                        const std::filesystem::path& path);
+                        const std::filesystem::path& path,
+                        const OptionText& options = {},
+                        const WriteMessages& messages = {});
 
 }  // namespace qmill
 

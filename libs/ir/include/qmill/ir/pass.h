@@ -18,6 +18,8 @@ struct PassContext {
   ExecutorFactory make_executor = [](const Graph& graph) {
     return MakeReferenceExecutor(graph);
   };
+  // How many executors a pass may run at once.
+  int threads = 1;
   std::function<void(absl::string_view message)> warn = [](absl::string_view) {
   };
   // The text that a pass exists to show.
