@@ -4,6 +4,7 @@
 source "$(dirname "$0")/common.sh"
 
 install_packages libonnx-testdata
+install_packages chromium fonts-dejavu-core
 install_python
 build_release
 ctest --test-dir build/release --parallel "$(nproc)" --output-on-failure --progress
