@@ -19,5 +19,6 @@ endfunction()
 
 add_subdirectory(data)
 add_subdirectory(native)
+add_subdirectory(netron)
 add_subdirectory(onnx)
 add_subdirectory(tflite)

@@ -9,6 +9,7 @@
 #include "qmill/backends/session.h"
 #include "qmill/ir/file.h"
 #include "qmill/serializers/native/native.h"
+#include "qmill/serializers/netron/netron.h"
 #include "qmill/serializers/onnx/onnx.h"
 #include "qmill/serializers/tflite/tflite.h"
 #include "qmill/transforms/register.h"
@@ -35,7 +36,7 @@ absl::StatusOr<std::unique_ptr<Workspace>> Workspace::Open(
   std::unique_ptr<Workspace> workspace(new Workspace(arguments));
   for (const auto register_library :
        {RegisterIr, RegisterTransforms, RegisterBackends, RegisterNative,
-        RegisterOnnx, RegisterTflite}) {
+        RegisterNetron, RegisterOnnx, RegisterTflite}) {
     QMILL_RETURN_IF_ERROR(register_library(workspace->registry_));
   }
   for (const std::string& plugin : arguments.plugins) {
