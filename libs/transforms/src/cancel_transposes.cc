@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "channel_selection.h"
 #include "passes.h"
 
 namespace qmill {
@@ -82,6 +83,9 @@ NodeOr Sink(const Node& node, const Ints& permutation, Rewriter& rewriter) {
 }
 
 NodeOr SinkOrMerge(const Node& node, Rewriter& rewriter) {
+  QMILL_ASSIGN_OR_RETURN(const Node* selected,
+                         SelectChannelsLast(node, rewriter));
+  if (selected != nullptr) return selected;
   if (node.Is("transpose")) {
     const Ints& permutation = node.IntList("permutation");
     const Node& x = node.operand(0);
