@@ -32,6 +32,7 @@ qmill_add_test(transforms SOURCES
   transforms/quantize_test.cc transforms/simplify_test.cc)
 qmill_add_test(backends SOURCES
   backends/kernels_test.cc backends/partition_test.cc backends/session_test.cc)
+target_include_directories(backends_test PRIVATE ${PROJECT_SOURCE_DIR}/libs/backends/src)
 qmill_add_test(driver SOURCES driver/driver_test.cc driver/formats_test.cc)
 qmill_add_test(corpus SOURCES corpus_test.cc)
 

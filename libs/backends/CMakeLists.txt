@@ -5,10 +5,11 @@ qmill_add_library(backends VERSION 0.1.0
   SOURCES
     host_program.cc memory_plan.cc register.cc session.cc
     partition/partition.cc partition/regions.cc partition/schedule.cc
-    kernels/convolution.cc kernels/convolver.cc kernels/elementwise.cc
-    kernels/output_stage.cc kernels/pooling.cc kernels/simd.cc
+    kernels/band.cc kernels/binary.cc kernels/convolution.cc kernels/convolver.cc
+    kernels/elementwise.cc kernels/filters.cc kernels/output_stage.cc kernels/pooling.cc
+    kernels/resize.cc kernels/shuffle.cc kernels/simd.cc kernels/softmax.cc kernels/winograd.cc
   PUBLIC qmill::ir
   PRIVATE qmill::analysis hwy::hwy ${PTHREADPOOL_LIBRARY})
 
 set_source_files_properties(src/kernels/simd.cc PROPERTIES
-  COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)
+  SKIP_PRECOMPILE_HEADERS ON)

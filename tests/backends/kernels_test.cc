@@ -1,219 +1,109 @@
-// Random problems for every kernel, on every instruction set, against Evaluate.
+#include "kernels/kernels.h"
 
-#include <cmath>
-
-#include "qmill/backends/kernel.h"
-#include "qmill/backends/session.h"
-#include "qmill/ir/operators.h"
-#include "qmill/ir/requantization.h"
-#include "support/support.h"
+#include "absl/strings/str_replace.h"
+#include "backends/kernel_tester.h"
 
 namespace qmill::test {
 namespace {
 
-using enum ScalarType;
-
-// Runs the node's kernel in `parts`, on dirty scratch and with guard bytes
-// around its result. Nothing if no kernel takes the node.
-std::optional<Tensor> RunKernel(const Node& node,
-                                const std::vector<Tensor>& operands,
-                                const std::string& isa, int parts) {
-  const auto kernel = node.op().Find<Kernel>()->make(node, isa);
-  if (kernel == nullptr) return std::nullopt;
-  constexpr int64_t kGuard = 128;
-  const auto guarded = [](int64_t bytes) {
-    Tensor buffer({kUint8, {bytes + 2 * kGuard}});
-    std::fill_n(buffer.mutable_data<uint8_t>(), buffer.size(), 0xFF);
-    return buffer;
-  };
-  const auto guards_hold = [](const Tensor& buffer) {
-    const absl::string_view bytes = buffer.bytes();
-    return bytes.find_first_not_of('\xFF') >= kGuard &&
-           bytes.substr(bytes.size() - kGuard).find_first_not_of('\xFF') ==
-               bytes.npos;
-  };
-  const Tensor memory = guarded(node.tensor().bytes());
-  Tensor result = memory.View(node.tensor(), kGuard);
-  for (int part = parts - 1; part >= 0; --part) {
-    Tensor scratch = guarded(kernel->scratch_bytes());
-    kernel->Run(
-        {operands, {&result, 1}, scratch.mutable_data() + kGuard, part, parts});
-    EXPECT_TRUE(guards_hold(scratch));
-  }
-  EXPECT_TRUE(guards_hold(memory));
-  return result;
+TEST_P(Kernels, Convolution) {
+  CheckRandom(500, 1, [&] { return AnyConvolution(AnyType()); });
 }
 
-class Kernels : public testing::TestWithParam<std::string> {
- protected:
-  // Checks `count` nodes. The kernels must take at least `share` of them.
-  void CheckRandom(int count, double share,
-                   const std::function<NodeSpec()>& make) {
-    int taken = 0;
-    for (int i = 0; i < count && !HasFailure(); ++i) {
-      random_.seed(i);
-      const NodeOr node = builder_.Add(WithStage(make()));
-      const Graph graph = Check(builder_.Finish(node));
-      const std::vector<Tensor> inputs = RandomInputs(graph, i);
-      std::vector<Tensor> operands;
-      auto next = inputs.begin();
-      for (const Node* x : graph.result().operands()) {
-        operands.push_back(x->Is("constant") ? *x->constant() : *next++);
-      }
-      const auto actual =
-          RunKernel(graph.result(), operands, GetParam(), 1 + i % 3);
-      if (!actual) continue;
-      ++taken;
-      const Tensor expected = Reference(graph, inputs)[0];
-      const bool is_exact =
-          !IsFloat(expected.scalar()) || graph.result().op().Has(kElementwise);
-      EXPECT_TRUE(is_exact ? *actual == expected
-                           : SqnrDb(expected, *actual) > 90)
-          << "case " << i << ": " << PrintText(graph).substr(0, 3000);
-    }
-    EXPECT_GE(taken, share * count);
-  }
-
-  int64_t Between(int64_t low, int64_t high) {
-    return std::uniform_int_distribution(low, high)(random_);
-  }
-  template <typename T>
-  T OneOf(std::initializer_list<T> choices) {
-    return choices.begin()[Between(0, choices.size() - 1)];
-  }
-  ScalarType AnyType() {
-    return OneOf({kFloat32, kInt8, kInt8, kUint8, kInt16});
-  }
-  int64_t ZeroPoint(ScalarType type) {
-    const IntegerRange range = IntegerRangeOf(type);
-    return BitsOf(type) == 8 ? Between(range.min, range.max) : 0;
-  }
-  const Node* Input(ScalarType type, Shape shape, Quantization q = {}) {
-    return Check(builder_.Placeholder(
-        "", TensorType{type, std::move(shape), std::move(q)}));
-  }
-  const Node* Constant(const Tensor& value) {
-    return Check(builder_.Constant(value));
-  }
-  Shape AnyShape(int64_t largest) {
-    Shape shape(Between(1, 4));
-    for (int64_t& size : shape) size = Between(1, largest);
-    return shape;
-  }
-
-  NodeSpec Accumulator(const char* op, const Node* x, const Shape& weights) {
-    const ScalarType type = x->scalar();
-    const ScalarType weight_type = type == kInt16 ? kInt8 : type;
-    Tensor bias =
-        RandomTensor({IsFloat(type) ? type : kInt16, {weights[0]}}, random_);
-    if (!IsFloat(type))
-      bias =
-          Tensor::FromInts({AccumulatorOf(type), {weights[0]}}, bias.ToInts());
-    NodeSpec spec{op,
-                  {x, Constant(RandomTensor({weight_type, weights}, random_)),
-                   Constant(bias)}};
-    spec.attributes = {
-        {"input_zero_point", ZeroPoint(type)},
-        {"weight_zero_point", type == kUint8 ? ZeroPoint(type) : 0}};
+TEST_P(Kernels, Convolution3x3) {
+  CheckRandom(120, 1, [&] {
+    const int64_t depth = OneOf<int64_t>({8, 16, Between(9, 40)});
+    const int64_t largest = OneOf({9, 9, 26});
+    const Node* x =
+        Input(OneOf({kFloat32, kInt8, kUint8}),
+              {Between(1, 2), Between(6, largest), Between(6, largest), depth});
+    NodeSpec spec = Accumulator("conv2d", x, {Between(1, 35), 3, 3, depth});
+    spec.attributes["pads"] =
+        Ints{Between(0, 2), Between(0, 2), Between(0, 2), Between(0, 2)};
     return spec;
-  }
+  });
+}
 
-  // An input that a random window of these sizes fits.
-  const Node* WindowInput(ScalarType type, const Ints& kernel, int64_t channels,
-                          Attributes& attributes) {
-    const Ints dilations = {OneOf({1, 1, 2}), OneOf({1, 1, 3})};
-    const bool padded = Between(0, 2) > 0;
-    Ints pads(4);
-    for (int64_t& pad : pads) pad = padded ? Between(0, 2) : 0;
-    attributes.insert({{"strides", Ints{Between(1, 3), Between(1, 2)}},
-                       {"dilations", dilations},
-                       {"pads", pads}});
-    const int64_t extra = OneOf({0, 3, 8, 20});
-    return Input(type,
-                 {Between(1, 2), kernel[0] * dilations[0] + Between(0, extra),
-                  kernel[1] * dilations[1] + Between(0, extra), channels});
+// Winograd's sums are four times these, which leaves 32 bits above 1,827
+// channels.
+TEST_P(Kernels, Convolution3x3IsExactAtTheLargestSums) {
+  for (const int depth : {1827, 1828, 4000}) {
+    const Graph graph =
+        Parse(absl::StrReplaceAll(R"(
+        %x = constant() {value = int8[1, 6, 6, $D] [127]}
+        %w = constant() {value = int8[2, 3, 3, $D] [-128]}
+        %b = constant() {value = int32[2] [0, 7]}
+        %y = conv2d(%x, %w, %b) {input_zero_point = -128}
+        return %y)",
+                                  {{"$D", absl::StrCat(depth)}}));
+    const Tensor sums = Tuned(graph, {}, GetParam())[0];
+    EXPECT_EQ(sums.ToInts()[0], -9 * 255 * 128 * int64_t{depth});
+    EXPECT_EQ(sums, Reference(graph, {})[0]);
+  }
+}
+
+TEST_P(Kernels, PointwiseConvolution) {
+  CheckRandom(100, 1, [&] {
+    const int64_t depth = Between(1, 33);
+    const int64_t groups = OneOf<int64_t>({1, 1, depth});
+    const Node* x = Input(
+        AnyType(), {Between(1, 2), Between(1, 20), Between(1, 20), depth});
+    NodeSpec spec = Accumulator(
+        "conv2d", x,
+        {groups > 1 ? depth : Between(1, 40), 1, 1, depth / groups});
+    spec.attributes["groups"] = groups;
+    return spec;
+  });
+}
+
+// The table of this instruction set, with a plain loop for the dot product of
+// VNNI. It checks all that surrounds that instruction, on any CPU.
+class QuadKernels : public Kernels {
+ protected:
+  std::unique_ptr<HostKernel> KernelFor(const Node& node) override {
+    for (const Simd* simd : SupportedSimd()) {
+      if (GetParam() == simd->isa) table_ = *simd;
+    }
+    const bool is_signed = table_.quad_element == Element::kInt8;
+    table_.multiply[static_cast<int>(Packing::kQuads)] =
+        is_signed           ? Multiply<int8_t, 4>
+        : table_.lanes == 4 ? Multiply<uint8_t, 4>
+                            : Multiply<uint8_t, 8>;
+    return MakeConvolution(node, table_);
   }
 
  private:
-  // Adds a clip, or a requantization that spreads the actual sums over its
-  // range.
-  NodeSpec WithStage(NodeSpec spec) {
-    const bool needs_one = spec.op == "requantize" || spec.op == "rescale";
-    if (!Check(Everything().FindOp(spec.op))->Has(kOutputStage) ||
-        spec.op == "table" || (!needs_one && Between(0, 5) == 0)) {
-      return spec;
-    }
-    if (IsFloat(spec.operands[0]->scalar())) {
-      spec.attributes["clip"] = Floats{-0.5, 0.75};
-      return spec;
-    }
-    const Node* raw = needs_one ? spec.operands[0] : Check(builder_.Add(spec));
-    std::vector<Tensor> operands;
-    operands.reserve(spec.operands.size());
-    for (const Node* x : spec.operands) {
-      operands.push_back(x->Is("constant")
-                             ? *x->constant()
-                             : RandomTensor(x->tensor(), random_));
-    }
-    Tensor sums = needs_one ? operands[0] : Tensor(raw->tensor());
-    if (!needs_one) Check(EvaluateNode(*raw, operands, {&sums, 1}));
-    double largest = 1;
-    for (const int64_t sum : sums.ToInts())
-      largest = std::max<double>(largest, std::abs(sum));
-    RandomStage(raw->tensor(), largest, spec.op).AttachTo(spec);
-    return spec;
-  }
-
-  Requantization RandomStage(const TensorType& source, double largest,
-                             const std::string& op) {
-    Requantization stage{.to = OneOf({kInt8, kUint8, kInt16})};
-    stage.method = source.scalar == kInt48
-                       ? RequantizeMethod::kSingleRound
-                       : static_cast<RequantizeMethod>(Between(0, 3));
-    const bool only_shifts = stage.method == RequantizeMethod::kArithFolded;
-    stage.clamp = IntegerRangeOf(stage.to);
-    stage.output_zero_point = only_shifts ? 0 : ZeroPoint(stage.to);
-    if (op == "rescale") stage.source_zero_point = ZeroPoint(source.scalar);
-    if (Between(0, 2) == 0) stage.clamp.min = stage.output_zero_point;
-    const bool per_channel =
-        (op == "conv2d" || op == "dense" || op == "matmul" ||
-         op == "requantize" || op == "rescale") &&
-        Between(0, 1) == 1;
-    for (int64_t c = 0; c < (per_channel ? source.channels() : 1); ++c) {
-      // Powers of two make ties common.
-      const double ratio =
-          std::exp2(std::round(std::log2(stage.clamp.max / largest)) +
-                    Between(-2, 1)) *
-          OneOf({1.0, 1 + Between(0, 9999) / 1e4});
-      FixedPoint fixed = FixedPoint::FromRatio(ratio);
-      if (source.scalar == kInt48) fixed = fixed.To16Bit();
-      if (only_shifts) fixed = {1, std::max<int64_t>(fixed.shift - 31, 2)};
-      if (stage.method == RequantizeMethod::kFractionalZero &&
-          fixed.shift > 52) {
-        fixed = {fixed.multiplier >> (fixed.shift - 52), 52};
+  template <typename T, int64_t Lanes>
+  static void Multiply(const PanelProduct& product) {
+    const int64_t width = product.vectors * Lanes;
+    for (int64_t at = 0; at < product.rows * width; ++at) {
+      const int64_t row = at / width;
+      const int64_t f = at % width;
+      uint32_t sum = static_cast<const uint32_t*>(product.bias)[f];
+      const auto* weights =
+          reinterpret_cast<const int8_t*>(product.weights) + 4 * f;
+      for (const Segment& segment :
+           absl::MakeSpan(product.segments, product.segment_count)) {
+        const T* x = reinterpret_cast<const T*>(
+            product.input + product.row_offsets[row] + segment.offset);
+        for (int64_t i = 0; i < 4 * segment.steps; ++i) {
+          sum += x[i] * weights[i / 4 * 4 * width + i % 4];
+        }
+        weights += 4 * width * segment.steps;
       }
-      stage.multipliers.push_back(fixed.multiplier);
-      stage.shifts.push_back(fixed.shift);
+      static_cast<uint32_t*>(product.sums)[row * 2 * Lanes + f] = sum;
     }
-    return stage;
   }
 
-  std::mt19937 random_;
-  GraphBuilder builder_{Everything()};
+  Simd table_;
 };
 
-TEST_P(Kernels, Convolution) {
-  CheckRandom(500, 1, [&] {
-    const int64_t groups = OneOf<int64_t>({1, 1, 2, Between(3, 37)});
-    const int64_t depth = groups > 2 ? 1 : Between(1, 19);
-    const int64_t filters =
-        groups * (groups > 2 ? OneOf({1, 1, 2}) : Between(1, 35));
-    const Ints kernel = {Between(1, 4), Between(1, 4)};
-    Attributes window = {{"groups", groups}};
-    const Node* x = WindowInput(AnyType(), kernel, groups * depth, window);
-    NodeSpec spec =
-        Accumulator("conv2d", x, {filters, kernel[0], kernel[1], depth});
-    spec.attributes.merge(window);
+TEST_P(QuadKernels, Convolution) {
+  CheckRandom(150, 1, [&] {
+    const ScalarType type = OneOf({kInt8, kUint8});
+    NodeSpec spec = AnyConvolution(type);
+    // Other zero points take weights out of a byte.
+    if (type == kUint8) spec.attributes["weight_zero_point"] = 128;
     return spec;
   });
 }
@@ -235,9 +125,11 @@ TEST_P(Kernels, Dense) {
   CheckRandom(200, 1, [&] {
     // Deep enough for int16 sums to leave 32 bits.
     const int64_t depth = OneOf({Between(1, 70), Between(1000, 3000)});
-    return Accumulator("dense",
-                       Input(AnyType(), {Between(1, 2), Between(1, 15), depth}),
-                       {Between(1, 40), depth});
+    return Accumulator(
+        "dense",
+        Input(AnyType(),
+              {Between(1, 2), OneOf<int64_t>({1, Between(1, 15)}), depth}),
+        {Between(1, 40), depth});
   });
 }
 
@@ -345,6 +237,83 @@ TEST_P(Kernels, ConversionsClipsAndTables) {
   });
 }
 
+TEST_P(Kernels, CurvesAndSoftmax) {
+  takes_exponentials_ = true;
+  CheckRandom(200, 1, [&] {
+    const Node* x = Input(kFloat32, AnyShape(13));
+    NodeSpec spec{OneOf({"exp", "sigmoid", "silu", "hard_swish", "hard_sigmoid",
+                         "softmax"}),
+                  {x}};
+    if (spec.op == "softmax") spec.attributes["axis"] = x->tensor().rank() - 1;
+    if (spec.op == "hard_sigmoid")
+      spec.attributes = {{"alpha", 0.7}, {"beta", 0.4}};
+    return spec;
+  });
+}
+
+TEST_P(Kernels, CurvesAgreeOnOddValues) {
+  const Graph graph = Parse(R"(
+      %x = constant() {value = float32[7] [nan, inf, -inf, 200, -200, 3e38, -3e38]}
+      %e = exp(%x)
+      %s = sigmoid(%x)
+      %y = concat(%e, %s) {axis = 0}
+      return %y)");
+  EXPECT_THAT(Tuned(graph, {}, GetParam())[0].ToFloats(),
+              testing::Pointwise(testing::NanSensitiveFloatEq(),
+                                 Reference(graph, {})[0].ToFloats()));
+}
+
+TEST_P(Kernels, Resize) {
+  CheckRandom(200, 0.85, [&] {
+    const Node* x = Input(AnyType(), {Between(1, 2), Between(1, 9),
+                                      Between(1, 9), Between(1, 19)});
+    const auto pair = [&](int64_t low, int64_t high) {
+      return Ints{Between(low, high), Between(low, high)};
+    };
+    const int64_t largest = OneOf({4, 20, 360});
+    return NodeSpec{"resize",
+                    {x},
+                    {{"mode", "linear"},
+                     {"size", pair(1, 20)},
+                     {"steps", pair(1, largest)},
+                     {"offsets", pair(-3, 3)},
+                     {"denominators", pair(1, largest)}}};
+  });
+}
+
+TEST_P(Kernels, TransposesSlicesAndConcats) {
+  CheckRandom(900, 0.4, [&] {
+    const ScalarType type = OneOf({kInt8, kInt8, kInt16, kFloat32, kInt64});
+    Shape shape = {Between(1, 3), Between(1, 90), Between(1, 5),
+                   OneOf<int64_t>({2, 3, Between(1, 70)})};
+    NodeSpec spec{OneOf({"transpose", "slice", "concat"}),
+                  {Input(type, shape)}};
+    if (spec.op == "transpose") {
+      Ints order = {0, 1, 2, 3};
+      for (int i = 1; i < 4; ++i) std::swap(order[i], order[Between(0, i)]);
+      spec.attributes["permutation"] = order;
+    } else if (spec.op == "concat") {
+      const int64_t axis = Between(1, 3);
+      spec.attributes["axis"] = axis;
+      for (int64_t more = Between(1, 3); more > 0; --more) {
+        shape[axis] = Between(1, 20);
+        spec.operands.push_back(Input(type, shape));
+      }
+    } else {
+      Ints begin(4);
+      Ints steps(4);
+      for (int i = 0; i < 4; ++i) {
+        steps[i] = OneOf({1, 1, 1, 2, -1});
+        const int64_t skipped = Between(0, shape[i] / 2);
+        begin[i] = steps[i] > 0 ? skipped : shape[i] - 1 - skipped;
+        shape[i] = DivideUp(shape[i] - skipped, std::abs(steps[i]));
+      }
+      spec.attributes = {{"begin", begin}, {"steps", steps}, {"shape", shape}};
+    }
+    return spec;
+  });
+}
+
 TEST_P(Kernels, QuantizeAgreesOnTiesAndOddValues) {
   const Graph graph = Parse(R"(
       %x = constant() {value = float32[11] [0.25, 0.75, -0.25, -1.25, nan, inf, -inf, 3e38, -0.0, 257, 259]}
@@ -375,7 +344,10 @@ std::vector<std::string> VectorIsas() {
 
 INSTANTIATE_TEST_SUITE_P(EachIsa, Kernels, testing::ValuesIn(VectorIsas()),
                          [](const auto& isa) { return isa.param; });
+INSTANTIATE_TEST_SUITE_P(EachIsa, QuadKernels, testing::ValuesIn(VectorIsas()),
+                         [](const auto& isa) { return isa.param; });
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Kernels);
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(QuadKernels);
 
 }  // namespace
 }  // namespace qmill::test

@@ -29,6 +29,10 @@ absl::Status RegisterBackends(Registry& registry) {
     attach(MakeClip, {"clip"});
     attach(MakeConversion, {"quantize", "dequantize", "cast"});
     attach(MakeByteTable, {"table"});
+    attach(MakeCurve, {"exp", "sigmoid", "silu", "hard_sigmoid", "hard_swish"});
+    attach(MakeSoftmax, {"softmax"});
+    attach(MakeResize, {"resize"});
+    attach(MakeShuffle, {"transpose", "slice", "concat"});
 
     registrar.Add(BackendDef{.name = kHostBackend,
                              .summary = "The host, which takes every node",

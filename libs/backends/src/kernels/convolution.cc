@@ -1,9 +1,9 @@
 // The kernels of conv2d, dense and matmul, which differ in their weights.
 
-#include <cstdlib>
 #include <functional>
 
 #include "kernels/convolver.h"
+#include "kernels/filters.h"
 #include "kernels/output_stage.h"
 
 namespace qmill {
@@ -15,42 +15,76 @@ ConvGeometry MatrixGeometry(int64_t rows, int64_t depth, int64_t columns) {
           .filters = columns};
 }
 
-int64_t LargestSize(IntegerRange range) {
-  return std::max(-range.min, range.max);
+ConvGeometry GeometryOf(const Node& node) {
+  const TensorType& x = node.operand(0).tensor();
+  ConvGeometry matrix = MatrixGeometry(x.elements() / x.channels(),
+                                       x.channels(), node.tensor().channels());
+  if (node.Is("dense")) return matrix;
+  matrix.groups = node.Int("groups");
+  const Window window = Window::Of(node);
+  const auto is_pointwise = [](const WindowAxis& axis) {
+    return axis.kernel == 1 && axis.stride == 1 && axis.output() == axis.input;
+  };
+  if (is_pointwise(window.rows) && is_pointwise(window.columns)) return matrix;
+  return {x.shape[0], window, matrix.channels, matrix.filters, matrix.groups};
+}
+
+Packing ChoosePacking(const Node& node, const ConvGeometry& geometry,
+                      const Filters& filters, const Simd& simd) {
+  if (geometry.is_depthwise()) {
+    return filters.is_float() ? Packing::kDepthwiseFloats
+                              : Packing::kDepthwisePairs;
+  }
+  if (filters.is_float()) return Packing::kFloats;
+  if (!filters.fit_bytes) return Packing::kPairs;
+  if (SizeOf(node.operand(0).scalar()) == 1 &&
+      simd.multiply[static_cast<int>(Packing::kQuads)] != nullptr) {
+    return Packing::kQuads;
+  }
+  // Weights that are used once cost what it costs to fetch them.
+  return geometry.pixels() == 1 ? Packing::kBytePairs : Packing::kPairs;
+}
+
+// Quads keep their zero point, so its products come off the bias.
+Tensor BiasForQuads(const Node& node, const Filters& filters,
+                    const Simd& simd) {
+  int64_t zero_point = node.Int("input_zero_point");
+  if (ElementOf(node.operand(0).scalar()) != simd.quad_element) {
+    zero_point += simd.quad_element == Element::kUint8 ? 128 : -128;
+  }
+  Tensor bias = filters.bias.Clone();
+  for (int64_t f = 0; f < bias.size(); ++f) {
+    // It may wrap, as the sums do.
+    bias.mutable_data<uint32_t>()[f] -= zero_point * filters.totals[f];
+  }
+  return bias;
 }
 
 class ConvolutionKernel : public HostKernel {
  public:
-  ConvolutionKernel(const Node& node, Convolver convolver)
+  ConvolutionKernel(const Node& node, const Filters& filters, Packing packing,
+                    Convolver convolver, const Simd& simd)
       : convolver_(std::move(convolver)) {
-    const Tensor& weights = *node.operand(1).constant();
-    const Tensor& bias = *node.operand(2).constant();
-    const int64_t size = weights.size() / bias.size();
-    const auto pack = [&](const auto* values, int64_t largest_sum) {
-      convolver_.Plan(node, bias, largest_sum);
-      packed_ = Tensor({ScalarType::kInt32, {convolver_.packed_words()}});
+    convolver_.Plan(node,
+                    packing == Packing::kQuads
+                        ? BiasForQuads(node, filters, simd)
+                        : filters.bias,
+                    filters.largest_sum);
+    packed_ = Tensor({ScalarType::kUint8, {convolver_.packed_bytes()}});
+    const auto pack = [&]<typename T>(const auto* values, T) {
       convolver_.Pack(
-          [&](int64_t f, int64_t i) { return values[f * size + i]; },
+          [values, size = filters.size](int64_t f, int64_t i) -> T {
+            return values[f * size + i];
+          },
           packed_.mutable_data());
     };
-    if (IsFloat(weights.scalar())) {
-      pack(weights.data<float>(), 0);
-      return;
+    if (filters.is_float()) {
+      pack(filters.floats, float{});
+    } else if (packing == Packing::kQuads || packing == Packing::kBytePairs) {
+      pack(filters.centered.data(), int8_t{});
+    } else {
+      pack(filters.centered.data(), int16_t{});
     }
-    const int64_t largest_input = LargestSize(
-        CenteredRange(node.operand(0).scalar(), node.Int("input_zero_point")));
-    const int64_t zero_point = node.Int("weight_zero_point");
-    const Ints stored = weights.ToInts();
-    std::vector<int16_t> centered(stored.size());
-    Ints bounds = bias.ToInts();
-    for (int64_t f = 0; f < bias.size(); ++f) {
-      bounds[f] = std::abs(bounds[f]);
-      for (int64_t i = f * size; i < (f + 1) * size; ++i) {
-        centered[i] = stored[i] - zero_point;
-        bounds[f] += std::abs(centered[i]) * largest_input;
-      }
-    }
-    pack(centered.data(), std::ranges::max(bounds));
   }
 
   int64_t scratch_bytes() const override { return convolver_.scratch_bytes(); }
@@ -83,7 +117,7 @@ class MatmulKernel : public HostKernel {
 
   int64_t scratch_bytes() const override {
     return convolver_.scratch_bytes() +
-           convolver_.planes() * convolver_.packed_words() * 4;
+           convolver_.planes() * convolver_.packed_bytes();
   }
   int64_t max_parts() const override {
     return std::max(convolver_.max_parts(),
@@ -136,7 +170,7 @@ class MatmulKernel : public HostKernel {
       };
       convolver_.Pack(std::bind_front(byte, 0), packed);
       convolver_.Pack(std::bind_front(byte, 1),
-                      packed + convolver_.packed_words() * 4);
+                      packed + convolver_.packed_bytes());
       return;
     }
     if (b.scalar() == ScalarType::kUint8) return pack(uint8_t{}, int16_t{});
@@ -159,15 +193,19 @@ std::unique_ptr<HostKernel> MakeConvolution(const Node& node,
       node.operand(2).constant() == nullptr) {
     return nullptr;
   }
-  const int64_t filters = node.tensor().channels();
-  const ConvGeometry geometry =
-      node.Is("dense")
-          ? MatrixGeometry(x.elements() / x.channels(), x.channels(), filters)
-          : ConvGeometry{x.shape[0], Window::Of(node), x.channels(), filters,
-                         node.Int("groups")};
-  Convolver convolver(node, geometry, node.Int("input_zero_point"), simd);
+  const ConvGeometry geometry = GeometryOf(node);
+  const Filters filters(node);
+  const Packing packing = ChoosePacking(node, geometry, filters, simd);
+  // A dot product is faster than Winograd's int16.
+  if (packing != Packing::kQuads) {
+    if (auto kernel = MakeWinograd(node, geometry, filters, simd))
+      return kernel;
+  }
+  Convolver convolver(node, geometry, node.Int("input_zero_point"), packing,
+                      simd);
   if (!convolver.fits()) return nullptr;
-  return std::make_unique<ConvolutionKernel>(node, std::move(convolver));
+  return std::make_unique<ConvolutionKernel>(node, filters, packing,
+                                             std::move(convolver), simd);
 }
 
 std::unique_ptr<HostKernel> MakeMatmul(const Node& node, const Simd& simd) {
@@ -186,6 +224,7 @@ std::unique_ptr<HostKernel> MakeMatmul(const Node& node, const Simd& simd) {
   const ConvGeometry geometry =
       MatrixGeometry(rows, a.channels(), b.channels());
   Convolver convolver(node, geometry, node.IntList("input_zero_points")[0],
+                      IsFloat(a.scalar) ? Packing::kFloats : Packing::kPairs,
                       simd);
   if (!convolver.fits()) return nullptr;
   return std::make_unique<MatmulKernel>(node, geometry, std::move(convolver));

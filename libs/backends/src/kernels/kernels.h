@@ -1,13 +1,17 @@
-#ifndef QMILL_BACKENDS_KERNELS_KERNELS_H_
-#define QMILL_BACKENDS_KERNELS_KERNELS_H_
+#ifndef QMILL_KERNELS_KERNELS_H_
+#define QMILL_KERNELS_KERNELS_H_
 
 #include <algorithm>
 #include <memory>
+#include <utility>
 
 #include "kernels/simd.h"
 #include "qmill/backends/kernel.h"
 
 namespace qmill {
+
+struct ConvGeometry;
+struct Filters;
 
 // Each returns null for a node that it does not cover.
 using MakeKernel = std::unique_ptr<HostKernel> (*)(const Node&, const Simd&);
@@ -17,13 +21,25 @@ std::unique_ptr<HostKernel> MakeByteTable(const Node& node, const Simd& simd);
 std::unique_ptr<HostKernel> MakeClip(const Node& node, const Simd& simd);
 std::unique_ptr<HostKernel> MakeConversion(const Node& node, const Simd& simd);
 std::unique_ptr<HostKernel> MakeConvolution(const Node& node, const Simd& simd);
+std::unique_ptr<HostKernel> MakeCurve(const Node& node, const Simd& simd);
 std::unique_ptr<HostKernel> MakeMatmul(const Node& node, const Simd& simd);
 std::unique_ptr<HostKernel> MakeMean(const Node& node, const Simd& simd);
 std::unique_ptr<HostKernel> MakePool(const Node& node, const Simd& simd);
 std::unique_ptr<HostKernel> MakeRequantize(const Node& node, const Simd& simd);
+std::unique_ptr<HostKernel> MakeResize(const Node& node, const Simd& simd);
+std::unique_ptr<HostKernel> MakeShuffle(const Node& node, const Simd& simd);
+std::unique_ptr<HostKernel> MakeSoftmax(const Node& node, const Simd& simd);
+std::unique_ptr<HostKernel> MakeWinograd(const Node& node,
+                                         const ConvGeometry& geometry,
+                                         const Filters& filters,
+                                         const Simd& simd);
 
 constexpr int64_t DivideUp(int64_t n, int64_t d) { return (n + d - 1) / d; }
 constexpr int64_t RoundUp(int64_t n, int64_t d) { return DivideUp(n, d) * d; }
+
+// Less work than a few microseconds' is not worth handing to a thread.
+constexpr int64_t PartsForMacs(int64_t macs) { return macs / 100'000; }
+constexpr int64_t PartsForElements(int64_t count) { return count / 6000; }
 
 // The part of [0, count) that falls to one call.
 struct Share {
@@ -36,6 +52,15 @@ struct Share {
   }
 };
 
+// Threads share out lines if there are enough, and else filters.
+inline std::pair<Share, Share> ShareLinesOrPanels(int64_t lines, int64_t panels,
+                                                  const KernelCall& call) {
+  if (lines >= 8 * call.parts || panels < call.parts) {
+    return {Share::Of(lines, call), {0, panels}};
+  }
+  return {{0, lines}, Share::Of(panels, call)};
+}
+
 }  // namespace qmill
 
-#endif  // QMILL_BACKENDS_KERNELS_KERNELS_H_
+#endif  // QMILL_KERNELS_KERNELS_H_

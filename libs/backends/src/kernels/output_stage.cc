@@ -28,9 +28,7 @@ std::optional<Element> ElementOf(ScalarType type) {
 std::optional<LaneRatios> MakeLaneRatios(const Requantization& stage,
                                          const Ints& channels,
                                          IntegerRange sums) {
-  LaneRatios ratios;
-  ratios.ties_to_even = stage.method == RequantizeMethod::kFractionalZero ||
-                        stage.method == RequantizeMethod::kArithFolded;
+  LaneRatios ratios{Rounding::kPlain};
   for (const int64_t channel : channels) {
     int64_t multiplier =
         stage.multipliers[stage.shifts.size() > 1 ? channel : 0];
@@ -40,19 +38,26 @@ std::optional<LaneRatios> MakeLaneRatios(const Requantization& stage,
     // Taking the high half shifts by 32. What the shift lacks of that goes into
     // the multiplier while it has room, and then into x.
     for (; shift < 32 && multiplier < 1 << 30; ++shift) multiplier *= 2;
-    // Rounding twice needs the result of a shift by 31.
-    const int64_t left = rounds_twice ? 1 : std::max<int64_t>(32 - shift, 0);
+    const int64_t left = std::max<int64_t>(32 - shift, 0);
     if (sums.min < INT32_MIN >> left || sums.max > INT32_MAX >> left) {
       return std::nullopt;
     }
-    const int64_t rounding =
-        (int64_t{1} << (shift - 1)) + (rounds_twice ? 1 << 30 : 0);
-    (ratios.left.size() % 2 == 0 ? ratios.even_rounding : ratios.odd_rounding)
-        .push_back(rounding << left);
+    const int64_t half = int64_t{1} << (shift + left - 1);
+    const int64_t nudge = rounds_twice ? 1 << 30 : 0;
+    ratios.addend[0][ratios.left.size() % 2].push_back(half + nudge);
+    ratios.addend[1][ratios.left.size() % 2].push_back(half - nudge);
     ratios.left.push_back(left);
     ratios.multiplier.push_back(multiplier);
-    ratios.below_zero.push_back(rounds_twice ? -1 : 0);
     ratios.right.push_back(shift + left - 32);
+    // After a ReLU, it does not matter how negative sums are rounded.
+    if (rounds_twice && stage.clamp.min < stage.output_zero_point) {
+      ratios.rounding = std::max(ratios.rounding, Rounding::kSigned);
+    }
+    if (left > 0) ratios.rounding = Rounding::kGeneral;
+  }
+  if (stage.method == RequantizeMethod::kFractionalZero ||
+      stage.method == RequantizeMethod::kArithFolded) {
+    ratios.rounding = Rounding::kTiesToEven;
   }
   return ratios;
 }

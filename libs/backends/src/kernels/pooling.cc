@@ -7,8 +7,6 @@
 namespace qmill {
 namespace {
 
-constexpr int64_t kReadsPerThread = 100'000;
-
 // The taps of one window that lie inside the input.
 struct Taps {
   int64_t first_index;
@@ -22,8 +20,8 @@ struct Taps {
     if (start + axis.span() > axis.input) {
       end = DivideUp(std::max<int64_t>(axis.input - start, 0), axis.dilation);
     }
-    first_index = start + first * axis.dilation;
-    count = end - first;
+    count = std::max<int64_t>(end - first, 0);
+    first_index = count > 0 ? start + first * axis.dilation : 0;
   }
 };
 
@@ -31,63 +29,65 @@ class PoolKernel : public HostKernel {
  public:
   // `pool` gives the reduction, the element, the channels and the initial sum.
   PoolKernel(const Simd& simd, int64_t images, const Window& window,
-             const PoolWindow& pool, Epilogue epilogue)
+             const PoolLine& pool, Epilogue epilogue)
       : simd_(simd),
         lines_(images * window.rows.output()),
-        window_(window),
+        rows_(window.rows),
         pool_(pool),
-        stride_(RoundUp(pool.channels, kMaxLanes)),
         epilogue_(std::move(epilogue)) {
+    for (int64_t x = 0; x < window.columns.output(); ++x) {
+      const Taps across(window.columns, x);
+      spans_.push_back(
+          {static_cast<int32_t>(across.first_index * pool.channels),
+           static_cast<int32_t>(across.count)});
+    }
+    pool_.spans = spans_.data();
+    pool_.span_count = std::ssize(spans_);
+    pool_.row_elements = window.columns.input * pool.channels;
     pool_.column_stride = window.columns.dilation * pool.channels;
-    pool_.row_stride =
-        window.rows.dilation * window.columns.input * pool.channels;
+    pool_.row_stride = rows_.dilation * pool_.row_elements;
   }
 
   int64_t scratch_bytes() const override {
-    return window_.columns.output() * stride_ * 4;
+    return RowBytes() + 4 * LineElements() + kOverrun;
   }
   int64_t max_parts() const override {
-    return std::min(lines_, lines_ * window_.columns.output() * window_.taps() *
-                                pool_.channels / kReadsPerThread);
+    return std::min(lines_, PartsForElements(lines_ * rows_.kernel *
+                                             pool_.row_elements / 4));
   }
   void Run(const KernelCall& call) const override {
-    const auto& [rows, columns] = window_;
-    const int64_t width = columns.output();
-    const int64_t in_pixel = pool_.channels * SizeOf(call.inputs[0].scalar());
-    const int64_t out_pixel = pool_.channels * SizeOf(call.outputs[0].scalar());
-    PoolWindow pool = pool_;
+    const int64_t in_row = pool_.row_elements * SizeOf(call.inputs[0].scalar());
+    const int64_t out_row = LineElements() * SizeOf(call.outputs[0].scalar());
+    std::byte* reduced = call.scratch + RowBytes();
+    PoolLine pool = pool_;
     const Share lines = Share::Of(lines_, call);
     for (int64_t line = lines.begin; line < lines.end; ++line) {
-      const Taps down(rows, line % rows.output());
-      const int64_t first_row =
-          line / rows.output() * rows.input + down.first_index;
+      const Taps down(rows_, line % rows_.output());
       pool.rows = down.count;
-      for (int64_t column = 0; column < width; ++column) {
-        const Taps across(columns, column);
-        std::byte* sums = call.scratch + column * stride_ * 4;
-        if (down.count <= 0 || across.count <= 0) {
-          std::memset(sums, 0, stride_ * 4);
-          continue;
-        }
-        pool.columns = across.count;
-        pool.first =
-            call.inputs[0].data() +
-            (first_row * columns.input + across.first_index) * in_pixel;
-        simd_.pool(pool, sums);
+      pool.first_row =
+          call.inputs[0].data() +
+          (line / rows_.output() * rows_.input + down.first_index) * in_row;
+      simd_.pool(pool, call.scratch, reduced);
+      std::byte* out = call.outputs[0].mutable_data() + line * out_row;
+      if (pool.reduction == Reduction::kMax) {
+        std::memcpy(out, reduced, out_row);
+      } else {
+        simd_.store_run(epilogue_, reduced, LineElements(), out);
       }
-      simd_.store(epilogue_,
-                  {call.scratch, stride_, width, pool_.channels, 0,
-                   call.outputs[0].mutable_data() + line * width * out_pixel,
-                   pool_.channels});
     }
   }
 
  private:
+  int64_t RowBytes() const {
+    return RoundUp(4 * pool_.row_elements, 64) + kOverrun;
+  }
+  int64_t LineElements() const { return pool_.span_count * pool_.channels; }
+
   const Simd& simd_;
   int64_t lines_;
-  Window window_;
-  PoolWindow pool_;
-  int64_t stride_;
+  WindowAxis rows_;
+  std::vector<PoolSpan> spans_;
+  PoolLine pool_;
   Epilogue epilogue_;
 };
 
@@ -95,8 +95,9 @@ class PoolKernel : public HostKernel {
 
 std::unique_ptr<HostKernel> MakePool(const Node& node, const Simd& simd) {
   const std::optional<Element> element = ElementOf(node.scalar());
-  if (!element) return nullptr;
   const Window window = Window::Of(node);
+  const int64_t channels = node.tensor().channels();
+  if (!element || window.columns.input * channels > INT32_MAX) return nullptr;
   const bool averages = node.Is("avg_pool");
   // The vector loop divides in float, which is exact below 2^24.
   if (averages && *element != Element::kFloat &&
@@ -105,9 +106,9 @@ std::unique_ptr<HostKernel> MakePool(const Node& node, const Simd& simd) {
   }
   return std::make_unique<PoolKernel>(
       simd, node.shape()[0], window,
-      PoolWindow{.reduction = averages ? Reduction::kAverage : Reduction::kMax,
-                 .element = *element,
-                 .channels = node.tensor().channels()},
+      PoolLine{.reduction = averages ? Reduction::kAverage : Reduction::kMax,
+               .element = *element,
+               .channels = channels},
       Epilogue{*element});
 }
 
@@ -124,22 +125,30 @@ std::unique_ptr<HostKernel> MakeMean(const Node& node, const Simd& simd) {
   const int64_t count = x.elements() / images / inner;
   const bool is_float = *element == Element::kFloat;
   if (node.tensor().elements() != images * inner ||
-      (node.IntList("shift").size() > 1 && inner != node.tensor().channels())) {
+      node.IntList("shift").size() > 1 || count * inner > INT32_MAX) {
     return nullptr;
   }
   const int64_t zero_point = node.Int("input_zero_point");
   const IntegerRange each =
       is_float ? IntegerRange{} : CenteredRange(x.scalar, zero_point);
-  std::optional<Epilogue> epilogue = MakeEpilogue(
-      node, AllChannels(inner), {each.min * count, each.max * count});
+  std::optional<Epilogue> epilogue =
+      MakeEpilogue(node, OneChannel(), {each.min * count, each.max * count});
   if (!epilogue) return nullptr;
+  // Rows of several pixels fill the vectors when there are few channels.
+  int64_t columns = 1;
+  while (columns * inner % kMaxLanes != 0 && count % (2 * columns) == 0) {
+    columns *= 2;
+  }
+  const int64_t rows = count / columns;
   return std::make_unique<PoolKernel>(
-      simd, images, Window{.columns = {.input = count, .kernel = count}},
-      PoolWindow{.reduction = is_float ? Reduction::kAverage : Reduction::kSum,
-                 .element = *element,
-                 .channels = inner,
-                 .initial_sum =
-                     static_cast<int32_t>(is_float ? 0 : -zero_point * count)},
+      simd, images,
+      Window{.rows = {.input = rows, .kernel = rows},
+             .columns = {.input = columns, .kernel = columns}},
+      PoolLine{.reduction = is_float ? Reduction::kAverage : Reduction::kSum,
+               .element = *element,
+               .channels = inner,
+               .initial_sum =
+                   static_cast<int32_t>(is_float ? 0 : -zero_point * count)},
       *std::move(epilogue));
 }
 

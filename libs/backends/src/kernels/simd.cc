@@ -1,7 +1,12 @@
 #include "kernels/simd.h"
 
+#include <algorithm>
 #include <cstring>
 #include <type_traits>
+
+#if defined(__aarch64__)
+#include <sys/auxv.h>
+#endif
 
 // Only targets that the tests cover are compiled. The loops keep vectors in
 // arrays, which those of SVE do not allow.
@@ -12,38 +17,79 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/simd.cc"
 #include "hwy/foreach_target.h"
+// These must follow it.
+#include "hwy/contrib/math/math-inl.h"
 #include "hwy/highway.h"
 
-#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_SSE4
+// An array of vectors stays in registers only if each loop over it is unrolled.
+#define QMILL_UNROLL _Pragma("GCC unroll 16")
+
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_SSE4 || \
+    (HWY_TARGET == HWY_NEON && HWY_ARCH_ARM_A64)
 HWY_BEFORE_NAMESPACE();
 namespace qmill::HWY_NAMESPACE {
 namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-#include "kernels/lanes-inl.h"
-// These two build on it.
-#include "kernels/elementwise-inl.h"
-#include "kernels/product-inl.h"
+// Each builds on those before it.
+#include "kernels/loops/lanes-inl.h"
+//
+#include "kernels/loops/epilogue-inl.h"
+//
+#include "kernels/loops/bytes-inl.h"
+#include "kernels/loops/elementwise-inl.h"
+#include "kernels/loops/product-inl.h"
+#include "kernels/loops/spatial-inl.h"
+#include "kernels/loops/staging-inl.h"
+#include "kernels/loops/winograd-inl.h"
 
 constexpr Simd kTable = {
-    .isa = HWY_TARGET == HWY_AVX2 ? "avx2" : "sse4",
+    .isa = HWY_TARGET == HWY_AVX2   ? "avx2"
+           : HWY_TARGET == HWY_SSE4 ? "sse4"
+                                    : "neon",
     .lanes = kLanes,
-    .widen16 = Widen16,
-    .widen32 = Widen32,
-    .multiply = {{MultiplyPanel<int32_t, false>, MultiplyPanel<int32_t, true>},
-                 {MultiplyPanel<float, false>, MultiplyPanel<float, true>}},
+    .quad_element = kQuadElement,
+    .stage = {StageFloats, StagePairs, StagePairs, StageQuads, StageFloats,
+              StageRowPairs},
+    .multiply = {MultiplyPanel<FloatSteps, false>,
+                 MultiplyPanel<PairSteps, false>, MultiplyFewRows, nullptr,
+                 MultiplyPanel<FloatSteps, true>,
+                 MultiplyPanel<PairSteps, true>},
+    .to_winograd = {ToWinograd<int16_t>, ToWinograd<float>},
+    .from_winograd = {FromWinograd<int32_t>, FromWinograd<float>},
     .store = StoreTile,
     .store_run = StoreRun,
     .pool = Pool,
-    .scale = Scale,
-    .combine_ints = Combine<int32_t>,
-    .combine_floats = Combine<float>,
+    .blend_columns = BlendColumns,
+    .blend_rows = BlendRows,
+    .widen = Widen,
+    .combine_ints = CombineInts,
+    .combine_floats = CombineFloats,
+    .curve = ApplyCurve,
+    .look_up = LookUp,
+    .shuffle = ShuffleBytes,
     .quantize = Quantize,
     .dequantize = Dequantize,
     .to_bfloat16 = ToBfloat16,
     .from_bfloat16 = FromBfloat16,
 };
+
+template <typename Steps>
+constexpr Simd WithDotProduct(const char* isa) {
+  Simd table = kTable;
+  table.isa = isa;
+  table.multiply[static_cast<int>(Packing::kQuads)] =
+      MultiplyPanel<Steps, false>;
+  return table;
+}
+
+#if HWY_TARGET == HWY_AVX2
+constexpr Simd kAvxVnniTable = WithDotProduct<QuadSteps<true>>("vnni");
+constexpr Simd kAvx512VnniTable = WithDotProduct<QuadSteps<false>>("vnni");
+#elif HWY_TARGET == HWY_NEON
+constexpr Simd kDotTable = WithDotProduct<QuadSteps>("neon_dot");
+#endif
 
 }  // namespace
 }  // namespace qmill::HWY_NAMESPACE
@@ -52,19 +98,42 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace qmill {
+namespace {
 
-const std::vector<const Simd*>& SupportedSimd() {
-  static const auto* const kSupported = [] {
-    auto* tables = new std::vector<const Simd*>();
-    [[maybe_unused]] const int64_t targets = hwy::SupportedTargets();
+std::vector<const Simd*> DetectSimd() {
+  std::vector<const Simd*> tables;
+  [[maybe_unused]] const int64_t targets = hwy::SupportedTargets();
 #if HWY_TARGETS & HWY_AVX2
-    if ((targets & HWY_AVX2) != 0) tables->push_back(&N_AVX2::kTable);
+  if ((targets & HWY_AVX2) != 0) tables.push_back(&N_AVX2::kTable);
 #endif
 #if HWY_TARGETS & HWY_SSE4
-    if ((targets & HWY_SSE4) != 0) tables->push_back(&N_SSE4::kTable);
+  if ((targets & HWY_SSE4) != 0) tables.push_back(&N_SSE4::kTable);
 #endif
-    return tables;
-  }();
+#if HWY_TARGETS & HWY_AVX2
+  // This comes last, to be opt-in, until a CPU that has it has passed the
+  // tests.
+  if ((targets & HWY_AVX2) != 0 && __builtin_cpu_supports("avxvnni")) {
+    tables.push_back(&N_AVX2::kAvxVnniTable);
+  } else if (__builtin_cpu_supports("avx512vnni") &&
+             __builtin_cpu_supports("avx512vl")) {
+    tables.push_back(&N_AVX2::kAvx512VnniTable);
+  }
+#endif
+#if HWY_ARCH_ARM_A64
+  // Every such CPU has NEON. Highway would also ask for AES, which no loop
+  // uses.
+  if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0) {
+    tables.push_back(&N_NEON::kDotTable);
+  }
+  tables.push_back(&N_NEON::kTable);
+#endif
+  return tables;
+}
+
+}  // namespace
+
+const std::vector<const Simd*>& SupportedSimd() {
+  static const auto* const kSupported = new std::vector(DetectSimd());
   return *kSupported;
 }
 

@@ -1,37 +1,45 @@
-#ifndef QMILL_BACKENDS_KERNELS_SIMD_H_
-#define QMILL_BACKENDS_KERNELS_SIMD_H_
+#ifndef QMILL_KERNELS_SIMD_H_
+#define QMILL_KERNELS_SIMD_H_
 
 #include <cstddef>
 #include <cstdint>
 #include <vector>
 
 // The vector loops, behind one table for each instruction set. They know
-// nothing of graphs. They may read a vector past the end of their input, and
-// write past the end of scratch buffers, but never past the end of a result.
+// nothing of graphs. They may read kOverrun bytes past the end of their input,
+// and write as many past the end of scratch, but never past that of a result.
 namespace qmill {
 
 // No table has more 32-bit lanes than this.
 inline constexpr int64_t kMaxLanes = 8;
+inline constexpr int64_t kOverrun = 64;
 
 enum class Element : uint8_t { kInt8, kUint8, kInt16, kInt32, kFloat };
 
+// How much of the formula of LaneRatios is needed.
+enum class Rounding : uint8_t {
+  kNone,    // The sums are only clamped.
+  kPlain,   // No left shift, and one rounding for both signs.
+  kSigned,  // No left shift.
+  kGeneral,
+  kTiesToEven,
+};
+
 // Requantization in 32-bit lanes, with an entry for each channel:
-//   t = high half of ((x << left) * multiplier + rounding)
-//   y = (t + (x < 0 ? below_zero : 0)) >> right
+//   y = high half of ((x << left) * multiplier + addend) >> right
 struct LaneRatios {
+  Rounding rounding = Rounding::kNone;
   std::vector<int32_t> left;
   std::vector<int32_t> multiplier;
-  std::vector<int32_t> below_zero;
   std::vector<int32_t> right;
-  std::vector<int64_t> even_rounding;  // For channels 0, 2, 4...
-  std::vector<int64_t> odd_rounding;
-  bool ties_to_even = false;
+  // By [x < 0][channel % 2][channel / 2].
+  std::vector<int64_t> addend[2][2];
 };
 
 // What happens to 32-bit sums on their way into a result.
 struct Epilogue {
   Element element = Element::kFloat;
-  LaneRatios ratios;  // Empty if the sums are only clamped.
+  LaneRatios ratios;
   int32_t zero_point = 0;
   int32_t min = INT32_MIN;
   int32_t max = INT32_MAX;
@@ -39,8 +47,8 @@ struct Epilogue {
   float float_max = __builtin_inff();
 };
 
-// A block of sums, int32 or float, and where its results go. Strides are in
-// elements.
+// A block of sums, int32 or float, and where its results go. Rows are stored in
+// order. Strides and offsets are in elements.
 struct Tile {
   const void* sums;
   int64_t sums_stride;
@@ -48,11 +56,33 @@ struct Tile {
   int64_t channels;
   int64_t first_ratio;  // Even.
   std::byte* out;
-  int64_t out_stride;
+  const int32_t* row_offsets;
 };
 
-// A run of input that meets consecutive weights. A step is 4 bytes: a float, or
-// two int16. In a depthwise product each segment is one tap.
+// The form in which inputs meet weights, 4 bytes of input a step.
+enum class Packing : uint8_t {
+  kFloats,
+  kPairs,      // Two int16 without their zero point.
+  kBytePairs,  // The same, with weights stored as int8.
+  kQuads,      // Four bytes, for a CPU that has a dot product.
+  kDepthwiseFloats,
+  kDepthwisePairs,  // Two int16 of one channel, from adjacent rows.
+};
+inline constexpr int kPackings = 6;
+
+// How rows of an image are padded and converted. Sizes are in elements.
+struct Staging {
+  Element element;
+  int64_t image_rows;
+  int64_t row_elements;
+  int64_t leading;
+  int64_t trailing;
+  int32_t zero_point;
+  const std::byte* padding_row;  // Stands for each row outside the image.
+};
+
+// A run of input that meets consecutive weights. In a depthwise product each
+// segment is one step.
 struct Segment {
   int32_t offset;  // In bytes from the start of the row.
   int32_t steps;
@@ -65,25 +95,66 @@ struct PanelProduct {
   int64_t rows;
   const Segment* segments;
   int64_t segment_count;
-  const void* weights;  // [step][vectors * lanes]
+  const std::byte* weights;  // [step][vectors * lanes]
   const void* bias;
   int64_t vectors;
   void* sums;  // [rows][2 * lanes]
 };
 
+// The 4x4 tiles of a staged band, and their 16 planes in Winograd's domain.
+// Offsets and sizes are in bytes.
+struct WinogradTiles {
+  const std::byte* band;
+  const int32_t* offsets;
+  int64_t count;
+  int64_t row_bytes;
+  int64_t pixel_bytes;
+  std::byte* planes;
+  int64_t plane_bytes;
+  int64_t plane_pixel_bytes;
+};
+
+// The products of those planes with a panel, and the 2x2 sums that they give:
+// for each tile the bottom right, bottom left, top right and top left.
+struct WinogradProducts {
+  const void* planes;    // [16][count][2 * lanes]
+  int64_t plane_stride;  // In lanes.
+  int64_t count;
+  int64_t vectors;
+  const void* bias;
+  void* sums;  // [count][4][2 * lanes]
+};
+
 enum class Reduction : uint8_t { kMax, kSum, kAverage };
 
-// A window of pixels, reduced to 32-bit lanes. Strides are in elements.
-struct PoolWindow {
+// The pixels of a row that lie under one window.
+struct PoolSpan {
+  int32_t first_element;
+  int32_t count;
+};
+
+// One line of a pool: down the rows, and then across each span. A maximum keeps
+// its type, and a sum has 32 bits. Strides are in elements.
+struct PoolLine {
   Reduction reduction;
   Element element;
-  const std::byte* first;
+  const std::byte* first_row;
   int64_t rows;
   int64_t row_stride;
-  int64_t columns;
+  int64_t row_elements;
+  const PoolSpan* spans;
+  int64_t span_count;
   int64_t column_stride;
   int64_t channels;
   int32_t initial_sum;
+};
+
+// Two neighbours, in elements or rows, and their weights.
+struct Blend {
+  int32_t below;
+  int32_t above;
+  float below_weight;
+  float above_weight;
 };
 
 enum class Arithmetic : uint8_t { kAdd, kSubtract, kMultiply, kPrelu };
@@ -91,42 +162,85 @@ enum class Arithmetic : uint8_t { kAdd, kSubtract, kMultiply, kPrelu };
 // The integer slope with which kPrelu changes nothing.
 inline constexpr int32_t kSlopeOfOne = 1 << 12;
 
+// Arithmetic on two narrow operands. That of kPrelu takes int16 slopes.
+struct IntegerArithmetic {
+  Arithmetic arithmetic;
+  Element element;
+  int32_t zero_points[2];
+  // For a sum. With Rounding::kNone an operand is only shifted left.
+  LaneRatios ratios[2];
+};
+
+enum class Curve : uint8_t { kExp, kSigmoid, kSilu, kHardSigmoid, kHardSwish };
+
+// 16 bytes of a result, each picked from one of a few windows of 16 bytes.
+struct ByteShuffle {
+  static constexpr int kBytes = 16;
+  static constexpr int kMaxWindows = 4;
+  static constexpr uint8_t kElsewhere = 0x80;
+
+  struct Window {
+    int64_t input;
+    int64_t offset;
+    int64_t stride;  // From one row to the next.
+    uint8_t picks[kBytes];
+  };
+  std::vector<Window> windows;
+};
+
 struct Simd {
   const char* isa;
   int64_t lanes;
+  // The type in which kQuads takes its input.
+  Element quad_element;
 
-  // Integers, less a zero point. Widen32 then limits them to +-limit.
-  void (*widen16)(const std::byte* in, Element, int64_t count,
-                  int32_t zero_point, int16_t* out);
-  void (*widen32)(const std::byte* in, Element, int64_t count,
-                  int32_t zero_point, int32_t limit, int32_t* out);
+  // Indexed by Packing; null if the CPU lacks it. Staging takes `count` rows.
+  void (*stage[kPackings])(const Staging&, const std::byte* image,
+                           int64_t first_row, int64_t count, std::byte* band);
+  void (*multiply[kPackings])(const PanelProduct&);
+  // Indexed by whether they take floats.
+  void (*to_winograd[2])(const WinogradTiles&);
+  void (*from_winograd[2])(const WinogradProducts&);
 
-  // Indexed by [is float][is depthwise].
-  void (*multiply[2][2])(const PanelProduct&);
   void (*store)(const Epilogue&, const Tile&);
   // The same for `count` elements in a row, with one ratio for all.
   void (*store_run)(const Epilogue&, const void* sums, int64_t count,
                     std::byte* out);
-  void (*pool)(const PoolWindow&, void* out);
 
-  // Scales each value by the one ratio.
-  void (*scale)(const LaneRatios&, int32_t* values, int64_t count);
-  void (*combine_ints)(Arithmetic, const int32_t* a, const int32_t* b,
-                       int64_t count, int32_t* out);
+  // `row` is scratch, for `row_elements` lanes.
+  void (*pool)(const PoolLine&, std::byte* row, std::byte* out);
+  void (*blend_columns)(const std::byte* row, Element, const Blend* blends,
+                        int64_t count, int64_t channels, float* out);
+  // With a divisor, gives int32 quotients rounded half away from zero.
+  void (*blend_rows)(const float* below, const float* above, const Blend&,
+                     int32_t divisor, int64_t count, void* out);
+
+  // Integers less a zero point, limited to +-limit.
+  void (*widen)(const std::byte* in, Element, int64_t count, int32_t zero_point,
+                int32_t limit, int32_t* out);
+  void (*combine_ints)(const IntegerArithmetic&, const std::byte* a,
+                       const std::byte* b, int64_t count, int32_t* out);
   void (*combine_floats)(Arithmetic, const float* a, const float* b,
                          int64_t count, float* out);
+  void (*curve)(Curve, float alpha, float beta, const float* in, int64_t count,
+                float* out);
+  // `table` has 256 entries, in the order of unsigned bytes.
+  void (*look_up)(const uint8_t* table, const uint8_t* in, int64_t count,
+                  uint8_t* out);
+  // Does the same to each of `rows` rows.
+  void (*shuffle)(const ByteShuffle&, const std::byte* const* inputs,
+                  int64_t rows, std::byte* out, int64_t out_stride);
 
-  // Rounds x / scale to even, within +-2^24, and adds the zero point.
-  void (*quantize)(const float* in, int64_t count, float scale,
-                   int32_t zero_point, int32_t* out);
+  // Rounds x / scale to even, within +-2^24.
+  void (*quantize)(const float* in, int64_t count, float scale, int32_t* out);
   void (*dequantize)(const int32_t* in, int64_t count, float scale, float* out);
   void (*to_bfloat16)(const float* in, int64_t count, uint16_t* out);
   void (*from_bfloat16)(const uint16_t* in, int64_t count, float* out);
 };
 
-// The tables that this CPU can run, best first.
+// The tables that this CPU can run: the default first.
 const std::vector<const Simd*>& SupportedSimd();
 
 }  // namespace qmill
 
-#endif  // QMILL_BACKENDS_KERNELS_SIMD_H_
+#endif  // QMILL_KERNELS_SIMD_H_

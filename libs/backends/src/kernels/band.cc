@@ -1,0 +1,63 @@
+#include "kernels/band.h"
+
+#include "kernels/kernels.h"
+#include "kernels/output_stage.h"
+
+namespace qmill {
+namespace {
+
+int64_t StagedSize(Packing packing) {
+  if (packing == Packing::kQuads) return 1;
+  return packing == Packing::kPairs || packing == Packing::kBytePairs ? 2 : 4;
+}
+
+}  // namespace
+
+Band::Band(const ConvGeometry& geometry, ScalarType type, int64_t zero_point,
+           Packing packing, const Simd& simd)
+    : rows_(geometry.window.rows),
+      stage_(simd.stage[static_cast<int>(packing)]),
+      interleave_(packing == Packing::kDepthwisePairs ? 2 : 1),
+      pixel_bytes_(geometry.channels * StagedSize(packing)) {
+  const WindowAxis& columns = geometry.window.columns;
+  staging_ = {.element = *ElementOf(type),
+              .image_rows = rows_.input,
+              .row_elements = columns.input * geometry.channels,
+              .leading = columns.leading_pad * geometry.channels,
+              .trailing = columns.trailing_pad * geometry.channels,
+              .zero_point = static_cast<int32_t>(zero_point)};
+  input_row_bytes_ = staging_.row_elements * SizeOf(type);
+  row_bytes_ = (columns.leading_pad + columns.input + columns.trailing_pad) *
+               pixel_bytes_;
+  const bool pads_rows = rows_.leading_pad + rows_.trailing_pad > 0;
+  const bool needs_no_conversion =
+      IsFloat(type) ||
+      (packing == Packing::kQuads && staging_.element == simd.quad_element);
+  in_place_ = needs_no_conversion && !pads_rows &&
+              staging_.leading + staging_.trailing == 0;
+  if (pads_rows || interleave_ > 1) {
+    padding_row_ = Tensor::FromInts({type, {staging_.row_elements}},
+                                    Ints(staging_.row_elements, zero_point));
+    staging_.padding_row = padding_row_.data();
+  }
+}
+
+double Band::Bytes(int64_t lines) const {
+  return static_cast<double>(DivideUp(Rows(lines), interleave_)) * row_bytes_;
+}
+
+int64_t Band::ScratchBytes(int64_t lines) const {
+  return in_place_ ? 0 : RoundUp(Bytes(lines), 64) + 2 * kOverrun;
+}
+
+const std::byte* Band::Stage(const std::byte* x, int64_t image,
+                             int64_t first_line, int64_t lines,
+                             std::byte* scratch) const {
+  x += image * rows_.input * input_row_bytes_;
+  const int64_t first_row = rows_.Source(first_line, 0);
+  if (in_place_) return x + first_row * input_row_bytes_;
+  stage_(staging_, x, first_row, Rows(lines), scratch);
+  return scratch;
+}
+
+}  // namespace qmill

@@ -1,0 +1,62 @@
+#ifndef QMILL_KERNELS_BAND_H_
+#define QMILL_KERNELS_BAND_H_
+
+#include "kernels/simd.h"
+#include "qmill/ir/operators.h"
+
+namespace qmill {
+
+struct ConvGeometry {
+  int64_t images = 1;
+  Window window;
+  int64_t channels = 0;
+  int64_t filters = 0;
+  int64_t groups = 1;
+
+  int64_t depth() const { return channels / groups; }
+  int64_t filter_size() const { return window.taps() * depth(); }
+  int64_t lines() const { return images * window.rows.output(); }
+  int64_t pixels() const { return lines() * window.columns.output(); }
+  bool is_depthwise() const {
+    return groups > 1 && depth() == 1 && filters == groups;
+  }
+};
+
+// A few rows of a convolution's input, padded and in the form of a Packing.
+class Band {
+ public:
+  Band(const ConvGeometry& geometry, ScalarType type, int64_t zero_point,
+       Packing packing, const Simd& simd);
+
+  int64_t pixel_bytes() const { return pixel_bytes_; }
+  int64_t row_bytes() const { return row_bytes_; }
+  // How many rows of the image share a staged one.
+  int64_t interleave() const { return interleave_; }
+  // The size of a band for this many output lines, which may be huge.
+  double Bytes(int64_t lines) const;
+  int64_t ScratchBytes(int64_t lines) const;
+
+  // The input for `lines` output lines of one image, from `first_line` on.
+  const std::byte* Stage(const std::byte* x, int64_t image, int64_t first_line,
+                         int64_t lines, std::byte* scratch) const;
+
+ private:
+  int64_t Rows(int64_t lines) const {
+    return (lines - 1) * rows_.stride + rows_.span();
+  }
+
+  WindowAxis rows_;
+  Staging staging_;
+  void (*stage_)(const Staging&, const std::byte*, int64_t, int64_t,
+                 std::byte*);
+  int64_t interleave_;
+  int64_t input_row_bytes_;
+  int64_t pixel_bytes_;
+  int64_t row_bytes_;
+  bool in_place_;
+  Tensor padding_row_;
+};
+
+}  // namespace qmill
+
+#endif  // QMILL_KERNELS_BAND_H_

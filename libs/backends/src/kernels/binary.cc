@@ -1,0 +1,166 @@
+// add, sub, mul and prelu, with broadcasting.
+
+#include <array>
+#include <cstring>
+
+#include "kernels/chunked.h"
+#include "kernels/output_stage.h"
+#include "qmill/ir/operators.h"
+
+namespace qmill {
+namespace {
+
+// Repeats the first `filled` bytes up to `total`.
+void Repeat(std::byte* bytes, int64_t filled, int64_t total) {
+  for (; filled < total; filled *= 2) {
+    std::memcpy(bytes + filled, bytes, std::min(filled, total - filled));
+  }
+}
+
+// An operand whose element for result index i is (i / repeat) % period: the
+// whole of it, a scalar, or a block of adjacent axes such as the channels.
+class BroadcastOperand {
+ public:
+  static std::optional<BroadcastOperand> Make(const TensorType& type,
+                                              const Shape& result) {
+    Shape shape = type.shape;
+    shape.insert(shape.begin(), result.size() - shape.size(), 1);
+    BroadcastOperand operand(SizeOf(type.scalar), type.elements());
+    if (operand.period_ == 1) return operand;
+    int64_t axis = std::ssize(shape) - 1;
+    for (; shape[axis] == 1; --axis) operand.repeat_ *= result[axis];
+    int64_t block = 1;
+    for (; axis >= 0 && shape[axis] == result[axis]; --axis)
+      block *= shape[axis];
+    if (block != operand.period_) return std::nullopt;
+    return operand;
+  }
+
+  // With chunks of whole rows of this size, every chunk has the same values.
+  int64_t row() const {
+    return repeat_ == 1 && period_ <= kChunk ? period_ : 1;
+  }
+
+  // The chunk's values. `row` is that of the chunks.
+  const std::byte* Fetch(const Tensor& tensor, const Chunk& chunk, int64_t row,
+                         std::byte* buffer) const {
+    int64_t index = chunk.first / repeat_ % period_;
+    if (repeat_ == 1 && index + chunk.count <= period_) {
+      return tensor.data() + index * size_;
+    }
+    if (repeat_ == 1 && row % period_ == 0) {
+      if (chunk.starts_call) {
+        std::memcpy(buffer, tensor.data(), period_ * size_);
+        Repeat(buffer, period_ * size_, chunk.count * size_);
+      }
+      return buffer;
+    }
+    int64_t repeats_left = repeat_ - chunk.first % repeat_;
+    for (int64_t done = 0; done < chunk.count;) {
+      const int64_t left = chunk.count - done;
+      const int64_t distinct =
+          repeat_ == 1 ? std::min(left, period_ - index) : 1;
+      const int64_t total =
+          repeat_ == 1 ? distinct : std::min(left, repeats_left);
+      std::byte* to = buffer + done * size_;
+      std::memcpy(to, tensor.data() + index * size_, distinct * size_);
+      Repeat(to, distinct * size_, total * size_);
+      done += total;
+      index = index + distinct == period_ ? 0 : index + distinct;
+      repeats_left = repeat_;
+    }
+    return buffer;
+  }
+
+ private:
+  BroadcastOperand(int64_t size, int64_t period)
+      : size_(size), period_(period) {}
+
+  int64_t size_;
+  int64_t period_;
+  int64_t repeat_ = 1;
+};
+
+Arithmetic ArithmeticOf(const Node& node) {
+  if (node.Is("add")) return Arithmetic::kAdd;
+  if (node.Is("sub")) return Arithmetic::kSubtract;
+  return node.Is("mul") ? Arithmetic::kMultiply : Arithmetic::kPrelu;
+}
+
+// The ratio that add and sub apply to an operand, with their left shift in it.
+LaneRatios InputRatio(const Node& node, int side) {
+  const int64_t multiplier = node.IntList("input_multipliers")[side];
+  const int64_t shift = node.IntList("input_shifts")[side];
+  // A shifted operand keeps to 31 bits, so one more shift always fits.
+  LaneRatios lanes = *MakeLaneRatios(
+      {.multipliers = {multiplier}, .shifts = {shift}}, OneChannel(), {});
+  const bool halves = multiplier == 1 << 30 && shift == 31;
+  if (halves) lanes.rounding = Rounding::kNone;
+  for (int32_t& left : lanes.left) {
+    left = AddLeftShift(node.operand(0).scalar()) + (halves ? -1 : left);
+  }
+  return lanes;
+}
+
+IntegerArithmetic IntegerArithmeticOf(const Node& node) {
+  IntegerArithmetic how{ArithmeticOf(node),
+                        *ElementOf(node.operand(0).scalar())};
+  for (int side = 0; side < 2; ++side) {
+    how.zero_points[side] = node.IntList("input_zero_points")[side];
+    if (node.Has("input_shifts")) how.ratios[side] = InputRatio(node, side);
+  }
+  return how;
+}
+
+// The range of what an integer operator gives its output stage.
+IntegerRange CombinedRange(const Node& node) {
+  const ScalarType type = node.operand(0).scalar();
+  const int64_t largest = type == ScalarType::kInt16 ? 32768 : 255;
+  if (node.Is("mul")) return {-largest * largest, largest * largest};
+  static_assert(kSlopeOfOne == 1 << kSlopeFractionBits);
+  if (node.Is("prelu")) return {-largest * 32768, largest * 32768};
+  // Each operand is at most halved, and an int16 is at most 32767.
+  const int64_t size = largest << AddLeftShift(type);
+  return {-size, size - 1};
+}
+
+}  // namespace
+
+std::unique_ptr<HostKernel> MakeBinary(const Node& node, const Simd& simd) {
+  const bool is_float = node.scalar() == ScalarType::kFloat32;
+  const bool is_sum = node.Is("add") || node.Is("sub");
+  const bool is_quantized = !node.IntList("input_zero_points").empty() &&
+                            IsNarrow(node.operand(0).scalar()) &&
+                            (!is_sum || node.Has("input_shifts"));
+  const auto a = BroadcastOperand::Make(node.operand(0).tensor(), node.shape());
+  const auto b = BroadcastOperand::Make(node.operand(1).tensor(), node.shape());
+  if ((!is_float && !is_quantized) || node.IntList("shift").size() > 1 || !a ||
+      !b) {
+    return nullptr;
+  }
+  std::optional<Epilogue> epilogue =
+      MakeEpilogue(node, OneChannel(), CombinedRange(node));
+  if (!epilogue) return nullptr;
+  const IntegerArithmetic how = is_float ? IntegerArithmetic{ArithmeticOf(node)}
+                                         : IntegerArithmeticOf(node);
+  const int64_t row = std::max(a->row(), b->row());
+  return Chunked(
+      node,
+      [=, &simd](const KernelCall& call, const Chunk& chunk) {
+        const std::byte* x =
+            a->Fetch(call.inputs[0], chunk, row, chunk.operands[0]);
+        const std::byte* y =
+            b->Fetch(call.inputs[1], chunk, row, chunk.operands[1]);
+        if (is_float) {
+          simd.combine_floats(how.arithmetic, reinterpret_cast<const float*>(x),
+                              reinterpret_cast<const float*>(y), chunk.count,
+                              reinterpret_cast<float*>(chunk.lanes));
+        } else {
+          simd.combine_ints(how, x, y, chunk.count, chunk.lanes);
+        }
+        simd.store_run(*epilogue, chunk.lanes, chunk.count, chunk.out);
+      },
+      row);
+}
+
+}  // namespace qmill

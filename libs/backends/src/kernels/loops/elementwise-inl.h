@@ -1,0 +1,175 @@
+// Arithmetic, curves and conversions.
+
+void Widen(const std::byte* in, Element element, int64_t count,
+           int32_t zero_point, int32_t limit, int32_t* out) {
+  VisitElement(element, [=]<typename T>(T) HWY_ATTR {
+    if constexpr (std::is_integral_v<T>) {
+      const I32 d;
+      const IntVector offset = hn::Set(d, zero_point);
+      const IntVector max = hn::Set(d, limit);
+      const IntVector min = hn::Set(d, -limit - 1);
+      for (int64_t i = 0; i < count; i += kLanes) {
+        const IntVector x =
+            LoadAs(d, reinterpret_cast<const T*>(in) + i) - offset;
+        hn::StoreU(hn::Clamp(x, min, max), d, out + i);
+      }
+    }
+  });
+}
+
+template <typename A, typename B, typename Function>
+HWY_INLINE void MapCentered(const IntegerArithmetic& how, const std::byte* a,
+                            const std::byte* b, int64_t count, int32_t* out,
+                            Function function) {
+  const I32 d;
+  const IntVector a_zero = hn::Set(d, how.zero_points[0]);
+  const IntVector b_zero = hn::Set(d, how.zero_points[1]);
+#pragma GCC unroll 2
+  for (int64_t i = 0; i < count; i += kLanes) {
+    hn::StoreU(function(LoadAs(d, reinterpret_cast<const A*>(a) + i) - a_zero,
+                        LoadAs(d, reinterpret_cast<const B*>(b) + i) - b_zero),
+               d, out + i);
+  }
+}
+
+// The operand of a sum, brought to the common scale.
+class SumOperand {
+ public:
+  HWY_INLINE explicit SumOperand(const LaneRatios& ratios)
+      : scales_(ratios.rounding != Rounding::kNone),
+        left_(hn::LoadU(I32(), ratios.left.data())),
+        scaler_(ratios, 0) {}
+
+  HWY_INLINE IntVector operator()(IntVector x) const {
+    return scales_ ? scaler_.Apply(x << left_, hn::Zero(I32())) : x << left_;
+  }
+
+ private:
+  bool scales_;
+  IntVector left_;
+  Scaler<Rounding::kSigned> scaler_;
+};
+
+void CombineInts(const IntegerArithmetic& how, const std::byte* a,
+                 const std::byte* b, int64_t count, int32_t* out) {
+  VisitNarrow(how.element, [&]<typename T>(T) HWY_ATTR {
+    if (how.arithmetic == Arithmetic::kMultiply) {
+      return MapCentered<T, T>(how, a, b, count, out,
+                               [](IntVector x, IntVector y)
+                                   HWY_ATTR { return x * y; });
+    }
+    if (how.arithmetic == Arithmetic::kPrelu) {
+      return MapCentered<T, int16_t>(
+          how, a, b, count, out, [](IntVector x, IntVector slope) HWY_ATTR {
+            return x * hn::IfThenElse(x < hn::Zero(I32()), slope,
+                                      hn::Set(I32(), kSlopeOfOne));
+          });
+    }
+    const SumOperand first(how.ratios[0]);
+    const SumOperand second(how.ratios[1]);
+    const bool adds = how.arithmetic == Arithmetic::kAdd;
+    MapCentered<T, T>(
+        how, a, b, count, out, [&](IntVector x, IntVector y) HWY_ATTR {
+          return adds ? first(x) + second(y) : first(x) - second(y);
+        });
+  });
+}
+
+void CombineFloats(Arithmetic arithmetic, const float* a, const float* b,
+                   int64_t count, float* out) {
+  const F32 d;
+  const auto each = [=](auto function) HWY_ATTR {
+    for (int64_t i = 0; i < count; i += kLanes) {
+      hn::StoreU(function(hn::LoadU(d, a + i), hn::LoadU(d, b + i)), d,
+                 out + i);
+    }
+  };
+  switch (arithmetic) {
+    case Arithmetic::kAdd:
+      return each([](FloatVector x, FloatVector y) HWY_ATTR { return x + y; });
+    case Arithmetic::kSubtract:
+      return each([](FloatVector x, FloatVector y) HWY_ATTR { return x - y; });
+    case Arithmetic::kMultiply:
+      return each([](FloatVector x, FloatVector y) HWY_ATTR { return x * y; });
+    case Arithmetic::kPrelu:
+      return each([=](FloatVector x, FloatVector y) HWY_ATTR {
+        return x * hn::IfThenElse(x < hn::Zero(d), y, hn::Set(d, 1));
+      });
+  }
+}
+
+// Highway's own holds up to 104, where it has overflowed, and loses NaN.
+HWY_INLINE FloatVector Exponential(FloatVector x) {
+  return hn::IfThenElse(hn::IsNaN(x), x,
+                        hn::Exp(F32(), hn::Min(x, hn::Set(F32(), 104))));
+}
+
+void ApplyCurve(Curve curve, float alpha, float beta, const float* in,
+                int64_t count, float* out) {
+  const F32 d;
+  const FloatVector one = hn::Set(d, 1);
+  const auto each = [=](auto function) HWY_ATTR {
+    for (int64_t i = 0; i < count; i += kLanes) {
+      StoreFirst(function(hn::LoadU(d, in + i)), count - i, out + i);
+    }
+  };
+  const auto ramp = [=](FloatVector x) HWY_ATTR {
+    return ClipFloats(x * hn::Set(d, alpha) + hn::Set(d, beta), hn::Zero(d),
+                      one);
+  };
+  switch (curve) {
+    case Curve::kExp:
+      return each([](FloatVector x) HWY_ATTR { return Exponential(x); });
+    case Curve::kSigmoid:
+    case Curve::kSilu:
+      return each([=](FloatVector x) HWY_ATTR {
+        return (curve == Curve::kSilu ? x : one) /
+               (one + Exponential(hn::Neg(x)));
+      });
+    case Curve::kHardSigmoid:
+      return each(ramp);
+    case Curve::kHardSwish:
+      return each([=](FloatVector x) HWY_ATTR { return x * ramp(x); });
+  }
+}
+
+void Quantize(const float* in, int64_t count, float scale, int32_t* out) {
+  const F32 d;
+  const FloatVector limit = hn::Set(d, 0x1p24F);
+  for (int64_t i = 0; i < count; i += kLanes) {
+    FloatVector steps = hn::LoadU(d, in + i) / hn::Set(d, scale);
+    steps = hn::IfThenZeroElse(hn::IsNaN(steps), steps);
+    steps = hn::Clamp(steps, hn::Neg(limit), limit);
+    hn::StoreU(hn::NearestInt(steps), I32(), out + i);
+  }
+}
+
+void Dequantize(const int32_t* in, int64_t count, float scale, float* out) {
+  const F32 d;
+  for (int64_t i = 0; i < count; i += kLanes) {
+    StoreFirst(LoadAs(d, in + i) * hn::Set(d, scale), count - i, out + i);
+  }
+}
+
+void ToBfloat16(const float* in, int64_t count, uint16_t* out) {
+  const I32 d;
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const FloatVector x = hn::LoadU(F32(), in + i);
+    const IntVector bits = hn::BitCast(d, x);
+    const IntVector upper = hn::ShiftRight<16>(bits);
+    const IntVector rounded = hn::ShiftRight<16>(bits + hn::Set(d, 0x7FFF) +
+                                                 hn::And(upper, hn::Set(d, 1)));
+    const IntVector quiet_nan = hn::Or(upper, hn::Set(d, 0x40));
+    const IntVector result =
+        hn::IfThenElse(hn::RebindMask(d, hn::IsNaN(x)), quiet_nan, rounded);
+    StoreFirst(hn::DemoteTo(hn::Rebind<int16_t, I32>(), result), count - i,
+               reinterpret_cast<int16_t*>(out) + i);
+  }
+}
+
+void FromBfloat16(const uint16_t* in, int64_t count, float* out) {
+  for (int64_t i = 0; i < count; i += kLanes) {
+    StoreFirst(hn::BitCast(F32(), hn::ShiftLeft<16>(LoadAs(I32(), in + i))),
+               count - i, out + i);
+  }
+}

@@ -1,0 +1,261 @@
+// Requantization, and the way of sums into a result.
+
+// The LaneRatios of one vector of channels.
+template <Rounding Mode>
+class Scaler {
+ public:
+  HWY_INLINE Scaler(const LaneRatios& ratios, int64_t first) {
+    if constexpr (Mode != Rounding::kNone) {
+      left_ = hn::LoadU(I32(), &ratios.left[first]);
+      multiplier_[0] = hn::LoadU(I32(), &ratios.multiplier[first]);
+      multiplier_[1] = hn::Shuffle2301(multiplier_[0]);
+      right_ = hn::LoadU(I32(), &ratios.right[first]);
+      QMILL_UNROLL for (int i = 0; i < 4; ++i) {
+        addend_[i / 2][i % 2] =
+            hn::LoadU(I64(), &ratios.addend[i / 2][i % 2][first / 2]);
+      }
+    }
+  }
+
+  // The zero point is not added, but where ties go depends on it.
+  HWY_INLINE IntVector Apply(IntVector x, IntVector zero_point) const {
+    if constexpr (Mode == Rounding::kNone) return x;
+    if constexpr (Mode >= Rounding::kGeneral) x = x << left_;
+    const IntVector even = Product<0>(x);
+    const IntVector odd = Product<1>(hn::Shuffle2301(x));
+    const IntVector high = hn::OddEven(odd, hn::Shuffle2301(even));
+    const IntVector whole = high >> right_;
+    if constexpr (Mode == Rounding::kTiesToEven) {
+      // A tie has been rounded up, leaving no remainder: make it even.
+      const IntVector remainder = hn::Or(
+          hn::OddEven(hn::Shuffle2301(odd), even), high - (whole << right_));
+      const IntVector is_odd = hn::And(whole + zero_point, hn::Set(I32(), 1));
+      return whole - hn::IfThenElseZero(remainder == hn::Zero(I32()), is_odd);
+    }
+    return whole;
+  }
+
+ private:
+  template <int Parity>
+  HWY_INLINE IntVector Product(IntVector x) const {
+    const auto product = hn::MulEven(x, multiplier_[Parity]);
+    auto addend = addend_[0][Parity];
+    if constexpr (Mode == Rounding::kSigned || Mode == Rounding::kGeneral) {
+      // As doubles, x86 chooses by the sign in one instruction.
+      const hn::Repartition<double, I32> d;
+      addend = hn::BitCast(
+          I64(), hn::IfNegativeThenElse(hn::BitCast(d, product),
+                                        hn::BitCast(d, addend_[1][Parity]),
+                                        hn::BitCast(d, addend)));
+    }
+    return hn::BitCast(I32(), product + addend);
+  }
+
+  IntVector left_;
+  IntVector multiplier_[2];
+  IntVector right_;
+  hn::Vec<I64> addend_[2][2];
+};
+
+// Saturating packs. On AVX2 each works within the halves of a vector, and
+// RestoreOrder mends that.
+#if HWY_TARGET == HWY_NEON
+HWY_INLINE hn::Vec<I16> PackWords(IntVector a, IntVector b) {
+  return hn::Vec<I16>(vqmovn_high_s32(vqmovn_s32(a.raw), b.raw));
+}
+HWY_INLINE auto PackBytes(int8_t, hn::Vec<I16> a, hn::Vec<I16> b) {
+  return hn::Vec128<int8_t>(vqmovn_high_s16(vqmovn_s16(a.raw), b.raw));
+}
+HWY_INLINE auto PackBytes(uint8_t, hn::Vec<I16> a, hn::Vec<I16> b) {
+  return hn::Vec128<uint8_t>(vqmovun_high_s16(vqmovun_s16(a.raw), b.raw));
+}
+#elif HWY_TARGET == HWY_AVX2
+HWY_INLINE hn::Vec<I16> PackWords(IntVector a, IntVector b) {
+  return {_mm256_packs_epi32(a.raw, b.raw)};
+}
+template <typename T>
+HWY_INLINE hn::Vec256<T> PackBytes(T, hn::Vec<I16> a, hn::Vec<I16> b) {
+  return {std::is_signed_v<T> ? _mm256_packs_epi16(a.raw, b.raw)
+                              : _mm256_packus_epi16(a.raw, b.raw)};
+}
+#else
+HWY_INLINE hn::Vec<I16> PackWords(IntVector a, IntVector b) {
+  return {_mm_packs_epi32(a.raw, b.raw)};
+}
+template <typename T>
+HWY_INLINE hn::Vec128<T> PackBytes(T, hn::Vec<I16> a, hn::Vec<I16> b) {
+  return {std::is_signed_v<T> ? _mm_packs_epi16(a.raw, b.raw)
+                              : _mm_packus_epi16(a.raw, b.raw)};
+}
+#endif
+
+template <typename V>
+HWY_INLINE V RestoreOrder(V packed) {
+#if HWY_TARGET == HWY_AVX2
+  if constexpr (sizeof(hn::TFromV<V>) == 2) {
+    return {_mm256_permute4x64_epi64(packed.raw, 0b11'01'10'00)};
+  }
+  return {_mm256_permutevar8x32_epi32(
+      packed.raw, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7))};
+#else
+  return packed;
+#endif
+}
+
+// Turns four vectors of sums into results. They take turns at two Scalers.
+template <typename T, Rounding Mode>
+class Finisher {
+ public:
+  using Lane = LaneOf<T>;
+
+  HWY_INLINE Finisher(const Epilogue& epilogue, int64_t first, int64_t second)
+      : scalers_{{epilogue.ratios, first}, {epilogue.ratios, second}},
+        zero_point_(hn::Set(I32(), epilogue.zero_point)),
+        word_zero_point_(hn::Set(I16(), epilogue.zero_point)) {
+    if constexpr (std::is_integral_v<T>) {
+      min_ = hn::Set(D(), std::max<int32_t>(epilogue.min, hwy::LimitsMin<T>()));
+      max_ = hn::Set(D(), std::min<int32_t>(epilogue.max, hwy::LimitsMax<T>()));
+    } else {
+      min_ = hn::Set(D(), epilogue.float_min);
+      max_ = hn::Set(D(), epilogue.float_max);
+    }
+  }
+
+  HWY_INLINE void operator()(const Lane* const (&sums)[4], T* out) const {
+    if constexpr (std::is_same_v<T, float>) {
+      QMILL_UNROLL for (int i = 0; i < 4; ++i) {
+        hn::StoreU(ClipFloats(hn::LoadU(D(), sums[i]), min_, max_), D(),
+                   out + i * kLanes);
+      }
+    } else if constexpr (sizeof(T) == 4) {
+      QMILL_UNROLL for (int i = 0; i < 4; ++i) {
+        Put(hn::LoadU(D(), sums[i]), out + i * kLanes);
+      }
+    } else if constexpr (sizeof(T) == 2) {
+      QMILL_UNROLL for (int i = 0; i < 4; i += 2) {
+        Put(RestoreOrder(PackWords(Scaled(sums, i) + zero_point_,
+                                   Scaled(sums, i + 1) + zero_point_)),
+            out + i * kLanes);
+      }
+    } else {
+      const auto low = PackWords(Scaled(sums, 0), Scaled(sums, 1));
+      const auto high = PackWords(Scaled(sums, 2), Scaled(sums, 3));
+      Put(RestoreOrder(PackBytes(T{}, hn::SaturatedAdd(low, word_zero_point_),
+                                 hn::SaturatedAdd(high, word_zero_point_))),
+          out);
+    }
+  }
+
+ private:
+  using D = hn::ScalableTag<T>;
+
+  HWY_INLINE IntVector Scaled(const Lane* const (&sums)[4], int i) const {
+    return scalers_[i % 2].Apply(hn::LoadU(I32(), sums[i]), zero_point_);
+  }
+  HWY_INLINE void Put(hn::Vec<D> results, T* out) const {
+    hn::StoreU(hn::Clamp(results, min_, max_), D(), out);
+  }
+
+  Scaler<Mode> scalers_[2];
+  IntVector zero_point_;
+  hn::Vec<I16> word_zero_point_;
+  hn::Vec<D> min_;
+  hn::Vec<D> max_;
+};
+
+// Stores one or two vectors of channels, for every row of the tile.
+template <typename T, Rounding Mode, int Vectors>
+HWY_NOINLINE void StoreColumns(const Epilogue& epilogue, const Tile& tile,
+                               int64_t channel) {
+  constexpr int64_t kRows = 4 / Vectors;
+  constexpr int64_t kWidth = Vectors * kLanes;
+  const int64_t ratio = tile.first_ratio + channel;
+  const Finisher<T, Mode> finish(epilogue, ratio, ratio + kWidth - kLanes);
+  const auto* sums = static_cast<const LaneOf<T>*>(tile.sums) + channel;
+  T* out = reinterpret_cast<T*>(tile.out) + channel;
+  const int32_t* offsets = tile.row_offsets;
+  const int64_t count = tile.channels - channel;
+  const int64_t stride = tile.sums_stride;
+  // The last rows overlap those before them. Too few rows go one at a time.
+  const int64_t step = tile.rows >= kRows ? 1 : 0;
+  const int64_t advance = tile.rows >= kRows ? kRows : 1;
+  const int64_t last = tile.rows - advance;
+  for (int64_t row = 0;; row = std::min(row + advance, last)) {
+    const LaneOf<T>* from[4];
+    QMILL_UNROLL for (int i = 0; i < 4; ++i) {
+      from[i] =
+          sums + (row + i / Vectors * step) * stride + i % Vectors * kLanes;
+    }
+    alignas(kVectorBytes) T results[4 * kLanes];
+    finish(from, results);
+    if (HWY_LIKELY(count >= kWidth)) {
+      QMILL_UNROLL for (int i = 0; i < kRows; ++i) {
+        T* to = out + offsets[row + i * step];
+        const hn::CappedTag<T, kWidth> d;
+        QMILL_UNROLL for (size_t j = 0; j < kWidth; j += hn::MaxLanes(d)) {
+          hn::StoreU(hn::Load(d, results + i * kWidth + j), d, to + j);
+        }
+      }
+    } else {
+      for (int i = 0; i < kRows; ++i) {
+        CopyFew<kWidth>(results + i * kWidth, count,
+                        out + offsets[row + i * step]);
+      }
+    }
+    if (row == last) return;
+  }
+}
+
+template <typename T, Rounding Mode>
+HWY_NOINLINE void StoreRunAs(const Epilogue& epilogue, const LaneOf<T>* sums,
+                             int64_t count, T* out) {
+  constexpr int64_t kGroup = 4 * kLanes;
+  const Finisher<T, Mode> finish(epilogue, 0, 0);
+  for (; count >= kGroup; count -= kGroup, sums += kGroup, out += kGroup) {
+    finish({sums, sums + kLanes, sums + 2 * kLanes, sums + 3 * kLanes}, out);
+  }
+  if (count == 0) return;
+  const LaneOf<T>* from[4];
+  for (int i = 0; i < 4; ++i) from[i] = sums + std::min(i * kLanes, count);
+  T results[kGroup];
+  finish(from, results);
+  std::memcpy(out, results, count * sizeof(T));
+}
+
+// Calls visit<T, Mode>(). Only int8 has a loop for each short form.
+template <typename Visitor>
+HWY_INLINE void VisitEpilogue(const Epilogue& epilogue, Visitor visit) {
+  using enum Rounding;
+  const Rounding mode = epilogue.ratios.rounding;
+  VisitElement(epilogue.element, [&]<typename T>(T) HWY_ATTR {
+    if constexpr (std::is_same_v<T, int8_t>) {
+      if (mode == kPlain) return visit.template operator()<T, kPlain>();
+      if (mode == kSigned) return visit.template operator()<T, kSigned>();
+    }
+    if constexpr (sizeof(T) < 4) {
+      if (mode == kTiesToEven) {
+        return visit.template operator()<T, kTiesToEven>();
+      }
+      if (mode != kNone) return visit.template operator()<T, kGeneral>();
+    }
+    visit.template operator()<T, kNone>();
+  });
+}
+
+void StoreTile(const Epilogue& epilogue, const Tile& tile) {
+  VisitEpilogue(epilogue, [&]<typename T, Rounding Mode>() HWY_ATTR {
+    int64_t c = 0;
+    for (; c + kLanes < tile.channels; c += 2 * kLanes) {
+      StoreColumns<T, Mode, 2>(epilogue, tile, c);
+    }
+    if (c < tile.channels) StoreColumns<T, Mode, 1>(epilogue, tile, c);
+  });
+}
+
+void StoreRun(const Epilogue& epilogue, const void* sums, int64_t count,
+              std::byte* out) {
+  VisitEpilogue(epilogue, [&]<typename T, Rounding Mode>() HWY_ATTR {
+    StoreRunAs<T, Mode>(epilogue, static_cast<const LaneOf<T>*>(sums), count,
+                        reinterpret_cast<T*>(out));
+  });
+}

@@ -1,0 +1,85 @@
+// Loads and stores. Each file here is compiled once for each target by simd.cc.
+
+using I32 = hn::ScalableTag<int32_t>;
+using I16 = hn::Repartition<int16_t, I32>;
+using I64 = hn::Repartition<int64_t, I32>;
+using F32 = hn::ScalableTag<float>;
+using U8 = hn::ScalableTag<uint8_t>;
+using IntVector = hn::Vec<I32>;
+using FloatVector = hn::Vec<F32>;
+
+constexpr int64_t kLanes = hn::MaxLanes(I32());
+constexpr int64_t kVectorBytes = 4 * kLanes;
+static_assert(kLanes <= kMaxLanes);
+
+template <typename T>
+using LaneOf = std::conditional_t<std::is_same_v<T, float>, float, int32_t>;
+
+// Calls `visit` with a value of the element's type.
+template <typename Visitor>
+HWY_INLINE void VisitNarrow(Element element, Visitor visit) {
+  if (element == Element::kInt8) return visit(int8_t{});
+  if (element == Element::kUint8) return visit(uint8_t{});
+  visit(int16_t{});
+}
+
+template <typename Visitor>
+HWY_INLINE void VisitElement(Element element, Visitor visit) {
+  if (element == Element::kFloat) return visit(float{});
+  if (element == Element::kInt32) return visit(int32_t{});
+  VisitNarrow(element, visit);
+}
+
+template <typename D, typename T>
+HWY_INLINE hn::Vec<D> LoadAs(D d, const T* from) {
+  if constexpr (std::is_same_v<T, hn::TFromD<D>>) {
+    return hn::LoadU(d, from);
+  } else if constexpr (std::is_same_v<D, F32>) {
+    return hn::ConvertTo(d, LoadAs(I32(), from));
+  } else {
+    return hn::PromoteTo(d, hn::LoadU(hn::Rebind<T, D>(), from));
+  }
+}
+
+template <typename D>
+HWY_INLINE hn::Vec<D> LoadBytes(D d, const std::byte* from) {
+  return hn::LoadU(d, reinterpret_cast<const hn::TFromD<D>*>(from));
+}
+
+template <typename V>
+HWY_INLINE void StoreBytes(V vector, std::byte* to) {
+  const hn::DFromV<V> d;
+  hn::StoreU(vector, d, reinterpret_cast<hn::TFromD<decltype(d)>*>(to));
+}
+
+// Copies fewer than Limit elements. Fixed sizes keep the copies inline.
+template <int64_t Limit, typename T>
+HWY_INLINE void CopyFew(const T* from, int64_t count, T* to) {
+  if constexpr (Limit > 1) {
+    const int64_t half = count & (Limit / 2);
+    if (half != 0) std::memcpy(to, from, Limit / 2 * sizeof(T));
+    CopyFew<Limit / 2>(from + half, count, to + half);
+  }
+}
+
+// Stores no more than `count` lanes.
+template <typename V, typename T>
+HWY_INLINE void StoreFirst(V lanes, int64_t count, T* to) {
+  const hn::DFromV<V> d;
+  constexpr int64_t kAll = hn::MaxLanes(d);
+  if (HWY_LIKELY(count >= kAll)) return hn::StoreU(lanes, d, to);
+  T all[kAll];
+  hn::StoreU(lanes, d, all);
+  CopyFew<kAll>(all, count, to);
+}
+
+// Keeps NaN, as std::clamp does.
+HWY_INLINE FloatVector ClipFloats(FloatVector x, FloatVector min,
+                                  FloatVector max) {
+#if HWY_ARCH_X86
+  // These give their second operand unless the first wins.
+  return hn::Min(max, hn::Max(min, x));
+#else
+  return hn::IfThenElse(x < min, min, hn::IfThenElse(max < x, max, x));
+#endif
+}

@@ -1,0 +1,195 @@
+// The microkernel of convolution and matmul. A Steps type says how four bytes
+// of input meet a vector of weights.
+
+// Without this, g++ gathers the products before the sums, and spills them.
+template <typename V>
+HWY_INLINE void KeepInRegister([[maybe_unused]] V& vector) {
+#if HWY_ARCH_X86 && HWY_COMPILER_GCC_ACTUAL
+  asm volatile("" : "+x"(vector.raw));
+#endif
+}
+
+template <typename LaneType>
+struct PlainSums {
+  using Lane = LaneType;
+  using D = hn::ScalableTag<Lane>;
+  using Sum = hn::Vec<D>;
+  static constexpr int64_t kWeightBytes = kVectorBytes;
+
+  static HWY_INLINE Sum Start(const Lane* bias) { return hn::LoadU(D(), bias); }
+  static HWY_INLINE Sum Finish(Sum sum, const Lane*) { return sum; }
+  static HWY_INLINE Sum Weights(const std::byte* from) {
+    return LoadBytes(D(), from);
+  }
+};
+
+struct FloatSteps : PlainSums<float> {
+  static HWY_INLINE void Add(FloatVector x, FloatVector weights, Sum& sum) {
+    sum = hn::MulAdd(x, weights, sum);
+  }
+};
+
+// The products of two int16 are summed in 32 bits, which is exact. The faster
+// byte multiply of AVX2 saturates at 16.
+struct PairSteps : PlainSums<int32_t> {
+#if HWY_TARGET == HWY_NEON
+  // Each product has its own lane until the end.
+  struct Sum {
+    IntVector lower;
+    IntVector upper;
+  };
+  static HWY_INLINE Sum Start(const Lane*) {
+    return {hn::Zero(I32()), hn::Zero(I32())};
+  }
+  static HWY_INLINE void Add(IntVector x, IntVector weights, Sum& sum) {
+    sum.lower = hn::ReorderWidenMulAccumulate(I32(), hn::BitCast(I16(), x),
+                                              hn::BitCast(I16(), weights),
+                                              sum.lower, sum.upper);
+  }
+  static HWY_INLINE IntVector Finish(Sum sum, const Lane* bias) {
+    return hn::RearrangeToOddPlusEven(sum.lower, sum.upper) +
+           hn::LoadU(I32(), bias);
+  }
+#else
+  static HWY_INLINE void Add(IntVector x, IntVector weights, Sum& sum) {
+    IntVector unused = hn::Zero(I32());
+    sum = hn::ReorderWidenMulAccumulate(
+        I32(), hn::BitCast(I16(), x), hn::BitCast(I16(), weights), sum, unused);
+    KeepInRegister(sum);
+  }
+#endif
+};
+
+struct BytePairSteps : PairSteps {
+  static constexpr int64_t kWeightBytes = kVectorBytes / 2;
+
+  static HWY_INLINE IntVector Weights(const std::byte* from) {
+    return hn::BitCast(I32(),
+                       LoadAs(I16(), reinterpret_cast<const int8_t*>(from)));
+  }
+};
+
+// The dot products are written in assembly, so that the loop around them needs
+// no target of its own.
+#if HWY_TARGET == HWY_NEON
+constexpr Element kQuadElement = Element::kInt8;
+
+struct QuadSteps : PlainSums<int32_t> {
+  static HWY_INLINE void Add(IntVector x, IntVector weights, Sum& sum) {
+    asm(".arch_extension dotprod\n sdot %0.4s, %1.16b, %2.16b"
+        : "+w"(sum.raw)
+        : "w"(x.raw), "w"(weights.raw));
+  }
+};
+#else
+constexpr Element kQuadElement = Element::kUint8;
+
+// AVX-VNNI and AVX-512 encode the same instruction differently.
+template <bool Vex>
+struct QuadSteps : PlainSums<int32_t> {
+  static HWY_INLINE void Add(IntVector x, IntVector weights, Sum& sum) {
+    if constexpr (Vex) {
+      asm("%{vex%} vpdpbusd %2, %1, %0"
+          : "+x"(sum.raw)
+          : "x"(x.raw), "x"(weights.raw));
+    } else {
+      asm("vpdpbusd %2, %1, %0" : "+x"(sum.raw) : "x"(x.raw), "x"(weights.raw));
+    }
+  }
+};
+#endif
+
+// Rows x Vectors sums stay in registers while the weights stream by.
+template <typename Steps, bool Depthwise, int Rows, int Vectors>
+HWY_INLINE void MultiplyRows(const PanelProduct& product, int64_t first_row) {
+  using Lane = typename Steps::Lane;
+  constexpr int64_t kStepBytes = Vectors * Steps::kWeightBytes;
+  const hn::ScalableTag<Lane> d;
+  const auto* bias = static_cast<const Lane*>(product.bias);
+  typename Steps::Sum sums[Rows][Vectors];
+  const std::byte* rows[Rows];
+  QMILL_UNROLL for (int r = 0; r < Rows; ++r) {
+    rows[r] = product.input + product.row_offsets[first_row + r];
+    QMILL_UNROLL for (int v = 0; v < Vectors; ++v) {
+      sums[r][v] = Steps::Start(bias + v * kLanes);
+    }
+  }
+  const auto step = [&](const std::byte* weights,
+                        int64_t at) __attribute__((always_inline)) HWY_ATTR {
+    hn::Vec<decltype(d)> panel[Vectors];
+    QMILL_UNROLL for (int v = 0; v < Vectors; ++v) {
+      panel[v] = Steps::Weights(weights + v * Steps::kWeightBytes);
+    }
+    QMILL_UNROLL for (int r = 0; r < Rows; ++r) {
+      Lane shared;
+      std::memcpy(&shared, rows[r] + at, sizeof shared);
+      QMILL_UNROLL for (int v = 0; v < Vectors; ++v) {
+        Steps::Add(Depthwise ? LoadBytes(d, rows[r] + at + v * kVectorBytes)
+                             : hn::Set(d, shared),
+                   panel[v], sums[r][v]);
+      }
+    }
+  };
+  const std::byte* weights = product.weights;
+  const Segment* segment = product.segments;
+  const Segment* const last = segment + product.segment_count;
+  do {
+    int64_t at = segment->offset;
+    if constexpr (Depthwise) {
+      step(weights, at);
+      weights += kStepBytes;
+      continue;
+    }
+    const int64_t end = at + 4 * segment->steps;
+    for (; at + 16 <= end; at += 16, weights += 4 * kStepBytes) {
+      QMILL_UNROLL for (int i = 0; i < 4; ++i) {
+        step(weights + i * kStepBytes, at + 4 * i);
+      }
+    }
+#pragma GCC unroll 1
+    for (; at != end; at += 4, weights += kStepBytes) step(weights, at);
+  } while (++segment != last);
+  Lane* out = static_cast<Lane*>(product.sums) + first_row * 2 * kLanes;
+  QMILL_UNROLL for (int r = 0; r < Rows; ++r) {
+    QMILL_UNROLL for (int v = 0; v < Vectors; ++v) {
+      hn::StoreU(Steps::Finish(sums[r][v], bias + v * kLanes), d,
+                 out + (2 * r + v) * kLanes);
+    }
+  }
+}
+
+template <typename Steps, bool Depthwise, int Vectors>
+HWY_NOINLINE void MultiplyAllRows(const PanelProduct product) {
+  int64_t row = 0;
+  // Twelve sums, two weights, an input and a product fill 16 registers. One or
+  // two rows alone are slow, so 7 and 8 are split otherwise.
+  for (; row + 9 <= product.rows || row + 6 == product.rows; row += 6) {
+    MultiplyRows<Steps, Depthwise, 6, Vectors>(product, row);
+  }
+  for (; row + 4 <= product.rows; row += 4) {
+    MultiplyRows<Steps, Depthwise, 4, Vectors>(product, row);
+  }
+  if (row + 3 == product.rows) {
+    return MultiplyRows<Steps, Depthwise, 3, Vectors>(product, row);
+  }
+  for (; row < product.rows; ++row) {
+    MultiplyRows<Steps, Depthwise, 1, Vectors>(product, row);
+  }
+}
+
+template <typename Steps, bool Depthwise>
+void MultiplyPanel(const PanelProduct& product) {
+  if (product.vectors == 1)
+    return MultiplyAllRows<Steps, Depthwise, 1>(product);
+  MultiplyAllRows<Steps, Depthwise, 2>(product);
+}
+
+void MultiplyFewRows(const PanelProduct& product) {
+  for (int64_t row = 0; row < product.rows; ++row) {
+    if (product.vectors == 1) {
+      MultiplyRows<BytePairSteps, false, 1, 1>(product, row);
+    } else {
+      MultiplyRows<BytePairSteps, false, 1, 2>(product, row);
+    }
+  }
+}

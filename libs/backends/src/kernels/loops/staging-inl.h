@@ -1,0 +1,113 @@
+// Copies rows of an image into a padded band, in the form of a Packing.
+
+template <typename T>
+HWY_INLINE const T* RowOf(const Staging& staging, const std::byte* image,
+                          int64_t y) {
+  if (y < 0 || y >= staging.image_rows) {
+    return reinterpret_cast<const T*>(staging.padding_row);
+  }
+  return reinterpret_cast<const T*>(image) + y * staging.row_elements;
+}
+
+// Writes a row between its pads, and returns its end. convert(i, to) writes
+// Step elements from index i on.
+template <int64_t Step, typename Staged, typename V, typename Convert>
+HWY_INLINE Staged* StageRow(const Staging& staging, int64_t elements, V padding,
+                            Staged* to, Convert convert) {
+  const auto pad = [&](int64_t count) HWY_ATTR {
+#pragma GCC unroll 1
+    for (int64_t i = 0; i < count; i += kVectorBytes / sizeof(Staged)) {
+      // Keeps this short loop from becoming a call of memset.
+      asm("" : "+r"(i));
+      StoreBytes(padding, reinterpret_cast<std::byte*>(to + i));
+    }
+    to += count;
+  };
+  pad(staging.leading);
+#pragma GCC unroll 2
+  for (int64_t i = 0; i < elements; i += Step) convert(i, to + i);
+  to += elements;
+  pad(staging.trailing);
+  return to;
+}
+
+template <typename T, typename D, typename Convert>
+HWY_INLINE void StageRows(const Staging staging, const std::byte* image,
+                          int64_t first_row, int64_t count, D d,
+                          hn::Vec<D> padding, std::byte* band,
+                          Convert convert) {
+  auto* to = reinterpret_cast<hn::TFromD<D>*>(band);
+  const int64_t end = first_row + count;
+  // Without pads, the rows are one run.
+  const bool joins = staging.leading + staging.trailing == 0 &&
+                     first_row >= 0 && end <= staging.image_rows;
+  const int64_t run = joins ? count : 1;
+  for (int64_t y = first_row; y < end; y += run) {
+    const T* from = RowOf<T>(staging, image, y);
+    to = StageRow<hn::MaxLanes(d)>(staging, run * staging.row_elements, padding,
+                                   to, [&](int64_t i, auto* at) HWY_ATTR {
+                                     hn::StoreU(convert(from + i), d, at);
+                                   });
+  }
+}
+
+void StageFloats(const Staging& staging, const std::byte* image,
+                 int64_t first_row, int64_t count, std::byte* band) {
+  StageRows<float>(
+      staging, image, first_row, count, F32(), hn::Zero(F32()), band,
+      [](const float* from) HWY_ATTR { return hn::LoadU(F32(), from); });
+}
+
+void StagePairs(const Staging& staging, const std::byte* image,
+                int64_t first_row, int64_t count, std::byte* band) {
+  const auto zero_point = hn::Set(I16(), staging.zero_point);
+  VisitNarrow(staging.element, [&]<typename T>(T) HWY_ATTR {
+    StageRows<T>(staging, image, first_row, count, I16(), hn::Zero(I16()), band,
+                 [=](const T* from)
+                     HWY_ATTR { return LoadAs(I16(), from) - zero_point; });
+  });
+}
+
+// The bytes keep their zero point, and change sign if the dot product asks.
+void StageQuads(const Staging& staging, const std::byte* image,
+                int64_t first_row, int64_t count, std::byte* band) {
+  const auto flip = hn::Set(U8(), staging.element == kQuadElement ? 0 : 0x80);
+  StageRows<uint8_t>(staging, image, first_row, count, U8(),
+                     hn::Xor(hn::Set(U8(), staging.zero_point), flip), band,
+                     [=](const uint8_t* from) HWY_ATTR {
+                       return hn::Xor(hn::LoadU(U8(), from), flip);
+                     });
+}
+
+// Each staged row interleaves two of the image.
+void StageRowPairs(const Staging& shared, const std::byte* image,
+                   int64_t first_row, int64_t count, std::byte* band) {
+  const Staging staging = shared;
+  const auto zero_point = hn::Set(I16(), staging.zero_point);
+  VisitNarrow(staging.element, [&]<typename T>(T) HWY_ATTR {
+    // Wider vectors would interleave each of their halves on its own.
+    const hn::CappedTag<T, std::min<int64_t>(2 * kLanes, 16 / sizeof(T))> d;
+    constexpr int64_t kStep = hn::MaxLanes(d);
+    const hn::Rebind<int16_t, decltype(d)> words;
+    const auto put = [&](auto pairs, int32_t* to) HWY_ATTR {
+      auto* at = reinterpret_cast<int16_t*>(to);
+      if constexpr (sizeof(T) == 1) {
+        hn::StoreU(hn::PromoteTo(words, pairs) - zero_point, words, at);
+      } else {
+        hn::StoreU(pairs - hn::Set(words, staging.zero_point), words, at);
+      }
+    };
+    auto* to = reinterpret_cast<int32_t*>(band);
+    for (int64_t y = first_row; y < first_row + count; y += 2) {
+      const T* upper = RowOf<T>(staging, image, y);
+      const T* lower = RowOf<T>(staging, image, y + 1);
+      to = StageRow<kStep>(staging, staging.row_elements, hn::Zero(I32()), to,
+                           [&](int64_t i, int32_t* at) HWY_ATTR {
+                             const auto a = hn::LoadU(d, upper + i);
+                             const auto b = hn::LoadU(d, lower + i);
+                             put(hn::InterleaveLower(d, a, b), at);
+                             put(hn::InterleaveUpper(d, a, b), at + kStep / 2);
+                           });
+    }
+  });
+}

@@ -1,0 +1,105 @@
+// Linear resizing: across each source row once, and then down. Integers are
+// blended in float lanes, which hold them exactly.
+
+#include <array>
+
+#include "kernels/kernels.h"
+#include "kernels/output_stage.h"
+
+namespace qmill {
+namespace {
+
+// Float weights add up to 1, and integer ones to the denominator.
+std::vector<Blend> BlendsOf(const Node& node, int axis, int64_t stride) {
+  const int64_t size = node.operand(0).shape()[axis + 1];
+  const int64_t denominator = node.IntList("denominators")[axis];
+  const float unit = IsFloat(node.scalar()) ? denominator : 1;
+  std::vector<Blend> blends;
+  for (int64_t i = 0; i < node.shape()[axis + 1]; ++i) {
+    const int64_t position = std::clamp<int64_t>(
+        i * node.IntList("steps")[axis] + node.IntList("offsets")[axis], 0,
+        (size - 1) * denominator);
+    const int64_t below = position / denominator;
+    const int64_t remainder = position % denominator;
+    blends.push_back(
+        {static_cast<int32_t>(below * stride),
+         static_cast<int32_t>(std::min(below + 1, size - 1) * stride),
+         (denominator - remainder) / unit, remainder / unit});
+  }
+  return blends;
+}
+
+class ResizeKernel : public HostKernel {
+ public:
+  ResizeKernel(const Node& node, int32_t divisor, const Simd& simd)
+      : simd_(simd),
+        rows_(BlendsOf(node, 0, 1)),
+        columns_(BlendsOf(node, 1, node.shape()[3])),
+        lines_(node.shape()[0] * node.shape()[1]),
+        line_elements_(node.shape()[2] * node.shape()[3]),
+        divisor_(divisor),
+        epilogue_{*ElementOf(node.scalar())} {}
+
+  int64_t scratch_bytes() const override { return 3 * 4 * BufferSize(); }
+  int64_t max_parts() const override {
+    return std::min(lines_, PartsForElements(lines_ * line_elements_));
+  }
+  void Run(const KernelCall& call) const override {
+    const Tensor& x = call.inputs[0];
+    const Shape& shape = x.shape();
+    const int64_t size = SizeOf(x.scalar());
+    auto* buffers = reinterpret_cast<float*>(call.scratch);
+    // Adjacent rows differ in parity, so they have a buffer each.
+    std::array<int64_t, 2> held = {-1, -1};
+    const auto widened = [&](int64_t row) {
+      float* buffer = buffers + row % 2 * BufferSize();
+      if (std::exchange(held[row % 2], row) != row) {
+        simd_.blend_columns(x.data() + row * shape[2] * shape[3] * size,
+                            epilogue_.element, columns_.data(),
+                            std::ssize(columns_), shape[3], buffer);
+      }
+      return buffer;
+    };
+    float* blended = buffers + 2 * BufferSize();
+    const Share lines = Share::Of(lines_, call);
+    for (int64_t line = lines.begin; line < lines.end; ++line) {
+      const Blend& blend = rows_[line % std::ssize(rows_)];
+      const int64_t top = line / std::ssize(rows_) * shape[1];
+      simd_.blend_rows(widened(top + blend.below), widened(top + blend.above),
+                       blend, divisor_, line_elements_, blended);
+      simd_.store_run(
+          epilogue_, blended, line_elements_,
+          call.outputs[0].mutable_data() + line * line_elements_ * size);
+    }
+  }
+
+ private:
+  int64_t BufferSize() const { return RoundUp(line_elements_ + kMaxLanes, 16); }
+
+  const Simd& simd_;
+  std::vector<Blend> rows_;
+  std::vector<Blend> columns_;
+  int64_t lines_;
+  int64_t line_elements_;
+  int32_t divisor_;
+  Epilogue epilogue_;
+};
+
+}  // namespace
+
+std::unique_ptr<HostKernel> MakeResize(const Node& node, const Simd& simd) {
+  if (node.String("mode") != "linear" || !ElementOf(node.scalar()) ||
+      node.operand(0).tensor().elements() > INT32_MAX) {
+    return nullptr;
+  }
+  if (IsFloat(node.scalar())) {
+    return std::make_unique<ResizeKernel>(node, 0, simd);
+  }
+  const IntegerRange range = CenteredRange(node.scalar(), 0);
+  const int64_t divisor = Product(node.IntList("denominators"));
+  if (divisor > (1 << 24) / (std::max(-range.min, range.max) + 1))
+    return nullptr;
+  return std::make_unique<ResizeKernel>(node, divisor, simd);
+}
+
+}  // namespace qmill

@@ -1,0 +1,224 @@
+// Transposes, slices and concats whose runs are too short for memcpy. The
+// result is cut into rows that all draw their bytes in the same way, and that
+// way into byte shuffles.
+
+#include <array>
+#include <numeric>
+#include <optional>
+
+#include "kernels/kernels.h"
+
+namespace qmill {
+namespace {
+
+constexpr int64_t kBlock = ByteShuffle::kBytes;
+constexpr int64_t kLongestRow = 1024;
+constexpr int64_t kLongestRun = 256;
+constexpr int64_t kMaxInputs = 16;
+// Rows are taken in chunks that stay in the first-level cache.
+constexpr int64_t kChunkBytes = 8192;
+
+// Byte b of a row comes from `input`, at offset + row * stride.
+struct ByteSource {
+  int64_t input;
+  int64_t offset;
+  int64_t stride;
+};
+
+// The result is [planes][rows][row]. Planes differ in where the input starts.
+struct Movement {
+  Ints plane_offsets = {0};
+  int64_t rows = 1;
+  std::vector<ByteSource> row;
+};
+
+// An axis of the result, and the bytes of input between its elements.
+struct Axis {
+  int64_t size;
+  int64_t stride;
+};
+
+Ints OffsetsOf(absl::Span<const Axis> axes, int64_t first) {
+  Ints offsets = {first};
+  for (const Axis& axis : axes) {
+    Ints finer;
+    for (const int64_t offset : offsets) {
+      for (int64_t i = 0; i < axis.size; ++i) {
+        finer.push_back(offset + i * axis.stride);
+      }
+    }
+    offsets = std::move(finer);
+  }
+  return offsets;
+}
+
+std::optional<Movement> StridedMovement(const Node& node) {
+  const TensorType& x = node.operand(0).tensor();
+  const int64_t size = SizeOf(x.scalar);
+  std::vector<Axis> axes = {{1, 0}};
+  const auto append = [&](Axis axis) {
+    if (axis.size == 1) return;
+    if (axes.back().size == 1 ||
+        axes.back().stride == axis.size * axis.stride) {
+      axes.back() = {axes.back().size * axis.size, axis.stride};
+    } else {
+      axes.push_back(axis);
+    }
+  };
+  const bool slices = node.Is("slice");
+  int64_t first = 0;
+  for (int64_t i = 0; i < x.rank(); ++i) {
+    const int64_t axis = slices ? i : node.IntList("permutation")[i];
+    const int64_t stride =
+        size * Product(absl::MakeSpan(x.shape).subspan(axis + 1));
+    if (slices) first += node.IntList("begin")[i] * stride;
+    const bool steps = slices && node.shape()[i] > 1;
+    append(
+        {node.shape()[i], steps ? node.IntList("steps")[i] * stride : stride});
+  }
+  append({size, 1});
+  if (axes.back().stride == 1 && axes.back().size > kLongestRun) {
+    return std::nullopt;
+  }
+  // The row takes short axes from the end, until it is worth a loop.
+  int64_t along = std::ssize(axes) - 1;
+  int64_t row_bytes = 1;
+  while (along > 0 && row_bytes * axes[along].size <= kLongestRow &&
+         (axes[along].stride == 1 || axes[along].size < 64)) {
+    row_bytes *= axes[along--].size;
+  }
+  const auto all = absl::MakeConstSpan(axes);
+  if (row_bytes * axes[along].size < 8 * kBlock) return std::nullopt;
+  Movement movement{OffsetsOf(all.first(along), first), axes[along].size};
+  for (const int64_t offset : OffsetsOf(all.subspan(along + 1), 0)) {
+    movement.row.push_back({0, offset, axes[along].stride});
+  }
+  return movement;
+}
+
+std::optional<Movement> ConcatMovement(const Node& node) {
+  const auto sizes = absl::MakeSpan(node.shape());
+  Movement movement{.rows = Product(sizes.first(node.Int("axis")))};
+  if (std::ssize(node.operands()) > kMaxInputs ||
+      node.tensor().bytes() / movement.rows > kLongestRow) {
+    return std::nullopt;
+  }
+  for (int64_t i = 0; i < std::ssize(node.operands()); ++i) {
+    const int64_t run = node.operand(i).tensor().bytes() / movement.rows;
+    for (int64_t b = 0; b < run; ++b) movement.row.push_back({i, b, run});
+  }
+  return movement;
+}
+
+// Nothing if the bytes lie too far apart.
+std::optional<ByteShuffle> ShuffleFor(absl::Span<const ByteSource> bytes) {
+  std::array<int, kBlock> order;
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](int i) {
+    return std::pair(bytes[i].input, bytes[i].offset);
+  });
+  ByteShuffle shuffle;
+  auto& windows = shuffle.windows;
+  for (const int i : order) {
+    const auto [input, offset, stride] = bytes[i];
+    if (windows.empty() || windows.back().input != input ||
+        windows.back().offset + kBlock <= offset) {
+      windows.push_back({input, offset, stride});
+      std::ranges::fill(windows.back().picks, ByteShuffle::kElsewhere);
+    }
+    windows.back().picks[i] = offset - windows.back().offset;
+  }
+  if (windows.size() > ByteShuffle::kMaxWindows) return std::nullopt;
+  return shuffle;
+}
+
+class ShuffleKernel : public HostKernel {
+ public:
+  static std::unique_ptr<HostKernel> Make(Movement movement, const Simd& simd) {
+    auto kernel = std::make_unique<ShuffleKernel>(std::move(movement), simd);
+    if (!kernel->CutBlocks()) return nullptr;
+    return kernel;
+  }
+
+  ShuffleKernel(Movement movement, const Simd& simd)
+      : simd_(simd),
+        movement_(std::move(movement)),
+        row_bytes_(std::ssize(movement_.row)),
+        group_(row_bytes_ < kBlock ? kBlock / std::gcd(kBlock, row_bytes_) : 1),
+        groups_(movement_.rows / group_),
+        chunk_(std::max<int64_t>(kChunkBytes / (group_ * row_bytes_), 16)) {}
+
+  int64_t max_parts() const override {
+    return PartsForElements(std::ssize(movement_.plane_offsets) *
+                            movement_.rows * row_bytes_ / 4);
+  }
+  void Run(const KernelCall& call) const override {
+    const int64_t chunks = DivideUp(groups_, chunk_);
+    const Share share =
+        Share::Of(std::ssize(movement_.plane_offsets) * chunks, call);
+    for (int64_t i = share.begin; i < share.end; ++i) {
+      const int64_t first = i % chunks * chunk_;
+      const int64_t count = std::min(chunk_, groups_ - first);
+      RunGroups(call, i / chunks, first * group_, count);
+      // The last rows go in a group that overlaps the one before.
+      if (first + count == groups_ && movement_.rows % group_ > 0) {
+        RunGroups(call, i / chunks, movement_.rows - group_, 1);
+      }
+    }
+  }
+
+ private:
+  bool CutBlocks() {
+    std::vector<ByteSource> bytes;
+    for (int64_t row = 0; row < group_; ++row) {
+      for (const auto& [input, offset, stride] : movement_.row) {
+        bytes.push_back({input, offset + row * stride, group_ * stride});
+      }
+    }
+    for (int64_t next = 0; next < std::ssize(bytes); next += kBlock) {
+      const int64_t at = std::min(next, std::ssize(bytes) - kBlock);
+      auto shuffle = ShuffleFor(absl::MakeSpan(bytes).subspan(at, kBlock));
+      if (!shuffle) return false;
+      blocks_.emplace_back(at, *std::move(shuffle));
+    }
+    for (const ByteSource& byte : movement_.row) {
+      strides_[byte.input] = byte.stride;
+    }
+    return groups_ > 0;
+  }
+
+  void RunGroups(const KernelCall& call, int64_t plane, int64_t first_row,
+                 int64_t count) const {
+    std::array<const std::byte*, kMaxInputs> inputs;
+    for (size_t i = 0; i < call.inputs.size(); ++i) {
+      inputs[i] = call.inputs[i].data() +
+                  (movement_.plane_offsets[plane] + first_row * strides_[i]);
+    }
+    std::byte* out = call.outputs[0].mutable_data() +
+                     (plane * movement_.rows + first_row) * row_bytes_;
+    for (const auto& [at, shuffle] : blocks_) {
+      simd_.shuffle(shuffle, inputs.data(), count, out + at,
+                    group_ * row_bytes_);
+    }
+  }
+
+  const Simd& simd_;
+  Movement movement_;
+  int64_t row_bytes_;
+  int64_t group_;  // Rows that together fill whole blocks, if one is too short.
+  int64_t groups_;
+  int64_t chunk_;
+  std::array<int64_t, kMaxInputs> strides_{};
+  std::vector<std::pair<int64_t, ByteShuffle>> blocks_;
+};
+
+}  // namespace
+
+std::unique_ptr<HostKernel> MakeShuffle(const Node& node, const Simd& simd) {
+  std::optional<Movement> movement =
+      node.Is("concat") ? ConcatMovement(node) : StridedMovement(node);
+  if (!movement) return nullptr;
+  return ShuffleKernel::Make(*std::move(movement), simd);
+}
+
+}  // namespace qmill
