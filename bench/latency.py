@@ -1,96 +1,161 @@
-"""Times qmill and ONNX Runtime's float path in interleaved rounds."""
+"""Times qmill, ONNX Runtime and LiteRT in interleaved rounds, at batch 1.
+
+Each ratio is the median, over the rounds, of two timings of the same round.
+"""
 
 import argparse
+import json
+import logging
 import statistics
-import tempfile
+import subprocess
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
+import imagenet
 import numpy as np
-import onnxruntime
-from corpus import MODELS, Model, print_table, qmill_json
+import peers
+from corpus import MODELS, QMILL, corpus, print_table, qmill, qmill_json
 
-SECONDS = 0.3
+TFLITE = ("resnet8_int8", "kws_int8", "vww_int8", "ad_int8")
+GENERATED = {"resnet18": imagenet.resnet18, "mobilenet_v2": imagenet.mobilenet_v2}
+# The peers' files are kept here, as they take long to make.
+FOLDER = QMILL.parents[2] / "latency"
+# The peers whose arithmetic does not saturate.
+RIGHT_PEERS = ("ORT float", "ORT exact", "LiteRT")
 
-
-def peer_timer(model: Model, threads: int) -> Callable[[], float]:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(model.path, options)
-    # Bound buffers keep Python's share of each call small.
-    binding = session.io_binding()
-    sample = np.load(model.expected)["in0"][0]
-    binding.bind_cpu_input(session.get_inputs()[0].name, sample)
-    for output in session.get_outputs():
-        binding.bind_output(output.name)
-
-    def median_ms() -> float:
-        times: list[float] = []
-        end = time.perf_counter() + SECONDS
-        while (start := time.perf_counter()) < end or len(times) < 5:
-            session.run_with_iobinding(binding)
-            times.append(time.perf_counter() - start)
-        # Lets its threads stop spinning before qmill's turn.
-        time.sleep(0.1 if threads > 1 else 0)
-        return 1000 * statistics.median(times)
-
-    return median_ms
+# Runs for about the given seconds, and gives the median in milliseconds.
+Timer = Callable[[float], float]
 
 
-def qmill_ms(threads: int, *arguments: object) -> float:
-    timing = qmill_json("bench", *arguments, "--threads", threads, "--seconds", SECONDS)
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    flags: tuple[str, ...]
+    calibration: Path
+    samples: Any
+
+
+def source_of(name: str) -> Source:
+    if name in MODELS:
+        model = MODELS[name]
+        samples = np.load(model.expected)["in0"]
+        return Source(model.path, model.flags, model.data("calib"), samples)
+    if name in TFLITE:
+        path = corpus() / "tflite" / f"{name}.tflite"
+        stored = path.with_suffix(".expected.npz")
+        return Source(path, (), stored, np.load(stored)["in0"])
+    path = FOLDER / f"{name}.onnx"
+    samples = np.random.default_rng(0).normal(size=(4, *imagenet.SHAPE))
+    data = FOLDER / "normal.npy"
+    if not path.exists():
+        GENERATED[name](path)
+        np.save(data, samples)
+    return Source(path, (), data, samples.astype(np.float32))
+
+
+def time_peer(run: peers.Run, threads: int, seconds: float) -> float:
+    times: list[float] = []
+    end = time.perf_counter() + seconds
+    while (start := time.perf_counter()) < end or len(times) < 5:
+        run()
+        times.append(time.perf_counter() - start)
+    # Lets its threads stop spinning before the next turn.
+    time.sleep(0.05 if threads > 1 else 0)
+    return 1000 * statistics.median(times)
+
+
+def time_qmill(model: list[object], threads: int, seconds: float) -> float:
+    timing = qmill_json("bench", *model, "--threads", threads, "--seconds", seconds)
     return float(timing["median_ms"])
 
 
-def measure(model: Model, threads: int, rounds: int) -> list[object]:
-    with tempfile.TemporaryDirectory() as folder:
-        timers: list[Callable[[], float]] = [
-            peer_timer(model, threads),
-            partial(qmill_ms, threads, model.path, *model.flags),
-            *(
-                partial(
-                    qmill_ms,
-                    threads,
-                    model.compile(Path(folder, f"{name}.qm"), "-p", name),
-                )
-                for name in ("int8", "int16")
-            ),
-        ]
-        times = np.array([[timer() for timer in timers] for _ in range(rounds)])
-    peer, _, int8, int16 = times.T
-    ratios = (np.median(int8 / peer), np.median(int16 / int8))
-    return [
-        model.name,
-        *(f"{ms:.3g}" for ms in np.median(times, axis=0)),
-        *(f"{ratio:.2f}" for ratio in ratios),
+def make_timers(name: str, threads: int) -> dict[str, Timer]:
+    source = source_of(name)
+    sample = source.samples[0]
+    compiled = FOLDER / f"{name}.qm"
+    data = () if name in TFLITE else ("-c", source.calibration)
+    qmill("compile", source.path, *source.flags, *data, "-o", compiled)
+    timers: dict[str, Timer] = {"int8": partial(time_qmill, [compiled], threads)}
+    if name in TFLITE:
+        runs = {"LiteRT": peers.litert(source.path, sample, threads)}
+    else:
+        timers["float"] = partial(time_qmill, [source.path, *source.flags], threads)
+        prepared = FOLDER / f"{name}.prepared.onnx"
+        quantized = FOLDER / f"{name}.uint8.onnx"
+        if not quantized.exists():
+            peers.prepare_onnx(source.path, sample.shape, prepared)
+            peers.quantize_onnx(prepared, source.samples, quantized)
+        runs = {
+            "ORT float": peers.onnx_runtime(prepared, sample, threads),
+            "ORT exact": peers.onnx_runtime(quantized, sample, threads, exact=True),
+            "ORT saturating": peers.onnx_runtime(quantized, sample, threads),
+        }
+    return timers | {k: partial(time_peer, run, threads) for k, run in runs.items()}
+
+
+def peak_gmacs() -> float:
+    """The most exact integer products that one core does in a second."""
+    command = [
+        str(QMILL.with_name("kernels_bench")),
+        "--benchmark_filter=peak",
+        "--benchmark_min_time=0.02",
+        "--benchmark_format=json",
     ]
+    report = json.loads(subprocess.check_output(command, stderr=subprocess.DEVNULL))
+    return float(report["benchmarks"][0]["GMAC"])
+
+
+def measure(name: str, options: argparse.Namespace) -> dict[str, float]:
+    timers = make_timers(name, options.threads)
+    rounds = [
+        {key: timer(options.seconds) for key, timer in timers.items()}
+        | {"peak": peak_gmacs()}
+        for _ in range(options.rounds)
+    ]
+    times = {key: np.array([each[key] for each in rounds]) for key in rounds[0]}
+    fastest = min(
+        (times[peer] for peer in RIGHT_PEERS if peer in times),
+        key=lambda each: float(np.median(each)),
+    )
+    macs = qmill_json("inspect", FOLDER / f"{name}.qm")["macs"]
+    peak = times.pop("peak") * options.threads
+    columns = {f"{key} ms": each for key, each in times.items()}
+    columns["fastest right peer / int8"] = fastest / times["int8"]
+    if "float" in times:
+        columns["saturating / int8"] = times["ORT saturating"] / times["int8"]
+        columns["float / ORT float"] = times["float"] / times["ORT float"]
+    columns["share of peak"] = macs / times["int8"] / 1e6 / peak
+    return {key: float(np.median(each)) for key, each in columns.items()}
 
 
 def main() -> None:
+    names = [*MODELS, *GENERATED, *TFLITE]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "models", nargs="*", default=["resnet8", "kws"], help=", ".join(MODELS)
-    )
+    parser.add_argument("models", nargs="*", default=names, help=", ".join(names))
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--rounds", type=int, default=9)
-    arguments = parser.parse_args()
-    print(f"ONNX Runtime {onnxruntime.__version__}, threads: {arguments.threads}")
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--seconds", type=float, default=0.1, help="for each timing")
+    options = parser.parse_args()
+    logging.disable(logging.WARNING)
+    FOLDER.mkdir(exist_ok=True)
+
+    results = {name: measure(name, options) for name in options.models}
+    keys = list(dict.fromkeys(key for row in results.values() for key in row))
+    keys.sort(key=lambda key: not key.endswith(" ms"))
+    results["geometric mean"] = {
+        key: statistics.geometric_mean(r[key] for r in results.values() if key in r)
+        for key in keys
+        if not key.endswith(" ms")
+    }
     print_table(
+        ["Model", *keys],
         [
-            "Model",
-            "ORT float ms",
-            "float ms",
-            "int8 ms",
-            "int16 ms",
-            "int8 / ORT",
-            "int16 / int8",
-        ],
-        [
-            measure(MODELS[name], arguments.threads, arguments.rounds)
-            for name in arguments.models
+            [name, *(f"{row[key]:.3g}" if key in row else "" for key in keys)]
+            for name, row in results.items()
         ],
     )
 
