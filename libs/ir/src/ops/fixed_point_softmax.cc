@@ -6,6 +6,8 @@
 #include <cmath>
 #include <limits>
 
+#include "qmill/ir/lookup_table.h"
+
 namespace qmill {
 namespace {
 
@@ -70,6 +72,15 @@ int64_t Scaled(int64_t difference, FixedPoint ratio) {
   return DoubleRound(difference, ratio.multiplier, ratio.shift);
 }
 
+// e^x in Q31 for a difference of 8-bit logits that is at most 0.
+int64_t ExpOfDifference(int64_t difference, FixedPoint ratio) {
+  // Larger differences would overflow Q5.26, and count as zero.
+  const int64_t radius =
+      (int64_t{31} << kFractionBits << ratio.shift % 32) >> 31;
+  if (ratio.shift < 32 && -difference > radius) return 0;
+  return ExpOfNegative(Scaled(difference, ratio));
+}
+
 template <typename T>
 int64_t RowMax(const T* x, int64_t size, int64_t step) {
   T max = x[0];
@@ -82,13 +93,8 @@ void SoftmaxOfBytes(const T* x, int64_t size, int64_t step, FixedPoint ratio,
                     T* out) {
   constexpr int kSumIntegerBits = 12;
   const int64_t max = RowMax(x, size, step);
-  // Larger differences would overflow Q5.26, and count as zero.
-  const int64_t radius =
-      (int64_t{31} << kFractionBits << ratio.shift % 32) >> 31;
-  const auto exponential = [&](int64_t i) -> int64_t {
-    const int64_t difference = x[i * step] - max;
-    if (ratio.shift < 32 && -difference > radius) return 0;
-    return ExpOfNegative(Scaled(difference, ratio));
+  const auto exponential = [&](int64_t i) {
+    return ExpOfDifference(x[i * step] - max, ratio);
   };
   int64_t sum = 0;
   for (int64_t i = 0; i < size; ++i) {
@@ -139,11 +145,29 @@ class PiecewiseLinear {
     return entry[0] + SingleRound(entry[1] - entry[0], x & 127, 7);
   }
 
+  absl::Span<const int16_t> entries() const { return entries_; }
+
  private:
   std::array<int16_t, 513> entries_;
 };
 
+const PiecewiseLinear& Exponential() {
+  static const PiecewiseLinear kExp(10.0F / 65535 * -65535, 0,
+                                    [](float v) { return std::exp(v); });
+  return kExp;
+}
+
+const PiecewiseLinear& Reciprocal() {
+  static const PiecewiseLinear kReciprocal(0, 1.0F / 65535 * 65535,
+                                           [](float v) { return 1 / (1 + v); });
+  return kReciprocal;
+}
+
 }  // namespace
+
+SoftmaxTables Int16SoftmaxTables() {
+  return {Exponential().entries(), Reciprocal().entries()};
+}
 
 FixedPoint SoftmaxInputRatio(ScalarType type, double input_scale) {
   const double ratio = type == ScalarType::kInt16
@@ -166,25 +190,30 @@ void SoftmaxRow(const uint8_t* x, int64_t size, int64_t step, FixedPoint ratio,
 
 void SoftmaxRow(const int16_t* x, int64_t size, int64_t step, FixedPoint ratio,
                 int16_t* out) {
-  static const PiecewiseLinear kExp(10.0F / 65535 * -65535, 0,
-                                    [](float v) { return std::exp(v); });
-  static const PiecewiseLinear kReciprocal(0, 1.0F / 65535 * 65535,
-                                           [](float v) { return 1 / (1 + v); });
+  const PiecewiseLinear& exponential = Exponential();
   const int64_t max = RowMax(x, size, step);
   int64_t sum = 0;
   for (int64_t i = 0; i < size; ++i) {
     out[i * step] = static_cast<int16_t>(
-        kExp(Scaled(x[i * step] - max, ratio) + INT16_MAX));
+        exponential(Scaled(x[i * step] - max, ratio) + INT16_MAX));
     sum += out[i * step];
   }
   // The sum is (1 + fraction) * 2^(width - 1).
   const int width = std::bit_width(static_cast<uint64_t>(sum));
   const int64_t normalized = SingleRound(sum, 1 << 17, width);
-  const int64_t reciprocal = kReciprocal(normalized - (1 << 16) - (1 << 15));
+  const int64_t reciprocal = Reciprocal()(normalized - (1 << 16) - (1 << 15));
   for (int64_t i = 0; i < size; ++i) {
     out[i * step] = static_cast<int16_t>(std::clamp<int64_t>(
         SingleRound(out[i * step], reciprocal, width - 1), 0, INT16_MAX));
   }
+}
+
+Ints SoftmaxExponentials(const Node& softmax) {
+  const FixedPoint ratio{softmax.Int("input_multiplier"),
+                         softmax.Int("input_shift")};
+  Ints table(256);
+  for (int i = 0; i < 256; ++i) table[i] = ExpOfDifference(-i, ratio);
+  return table;
 }
 
 }  // namespace qmill
