@@ -1,7 +1,7 @@
 qmill_add_plugin(mla
   SOURCES mla/batch.cc mla/plugin.cc mla/target.cc
   USES qmill::ir qmill::backends)
-qmill_add_data(targets mla/mla.yaml)
+qmill_add_data(targets mla/ethos-u.yaml mla/mla.yaml)
 
 qmill_add_plugin(ev
   SOURCES ev/add_preprocessing.cc ev/plugin.cc ev/preprocess.cc ev/tessellate.cc

@@ -35,11 +35,13 @@ build_release() {
   cmake --build --preset release --parallel "$(nproc)" --target "${@:-all}"
 }
 
-# Puts the pinned Python packages into build/venv.
+# Puts the pinned Python packages into build/venv. With an argument such as
+# -arm, puts those of requirements-arm.txt into build/venv-arm.
 install_python() {
+  local venv=build/venv${1:-} pins=scripts/requirements${1:-}.txt
   install_packages ca-certificates python3-venv
-  cmp -s scripts/requirements.txt build/venv/requirements.txt && return 0
-  /usr/bin/python3 -m venv build/venv
-  build/venv/bin/pip install --quiet -r scripts/requirements.txt
-  cp scripts/requirements.txt build/venv/requirements.txt
+  cmp -s "$pins" "$venv/requirements.txt" && return 0
+  /usr/bin/python3 -m venv "$venv"
+  "$venv/bin/pip" install --quiet -r "$pins"
+  cp "$pins" "$venv/requirements.txt"
 }

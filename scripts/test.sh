@@ -6,6 +6,7 @@ source "$(dirname "$0")/common.sh"
 install_packages libonnx-testdata
 install_packages chromium fonts-dejavu-core
 install_python
+install_python -arm # Arm's TOSA tools need an older NumPy.
 build_release
 ctest --test-dir build/release --parallel "$(nproc)" --output-on-failure --progress
 build/venv/bin/pytest -q -rs tests/python

@@ -5,13 +5,18 @@ find_program(FLATC flatc REQUIRED)
 # Every generated header, which lint needs without a build.
 add_custom_target(qmill_schemas)
 
-# Generates NAME_generated.h for the target from src/NAME.fbs.
-function(qmill_add_schema target name)
+# qmill_add_schema(TARGET NAME... [FLAGS ...])
+# Generates NAME_generated.h for the target from each src/NAME.fbs.
+function(qmill_add_schema target)
+  cmake_parse_arguments(arg "" "" "FLAGS" ${ARGN})
   set(generated ${CMAKE_CURRENT_BINARY_DIR}/schema)
-  add_custom_command(OUTPUT ${generated}/${name}_generated.h
-    COMMAND ${FLATC} --cpp --scoped-enums -o ${generated} ${CMAKE_CURRENT_SOURCE_DIR}/src/${name}.fbs
-    DEPENDS src/${name}.fbs)
-  add_custom_target(${target}_schema DEPENDS ${generated}/${name}_generated.h)
+  foreach(name ${arg_UNPARSED_ARGUMENTS})
+    add_custom_command(OUTPUT ${generated}/${name}_generated.h
+      COMMAND ${FLATC} --cpp --scoped-enums ${arg_FLAGS} -o ${generated} ${CMAKE_CURRENT_SOURCE_DIR}/src/${name}.fbs
+      DEPENDS src/${name}.fbs)
+    list(APPEND headers ${generated}/${name}_generated.h)
+  endforeach()
+  add_custom_target(${target}_schema DEPENDS ${headers})
   add_dependencies(qmill_schemas ${target}_schema)
   add_dependencies(${target} ${target}_schema)
   target_include_directories(${target} SYSTEM PRIVATE ${generated} ${FLATBUFFERS_INCLUDE_DIR})
@@ -22,3 +27,4 @@ add_subdirectory(native)
 add_subdirectory(netron)
 add_subdirectory(onnx)
 add_subdirectory(tflite)
+add_subdirectory(tosa)

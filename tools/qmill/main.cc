@@ -102,6 +102,7 @@ class CommandLine {
         ->required();
     AddOutput(convert, "The file or folder to write");
     AddFormatOptions(convert);
+    AddFormatFlag(convert, "--tosa-version", "version", "TOSA: 1.0 or 0.80");
 
     CLI::App& opt =
         AddModelCommand("opt", "Run passes, and print text IR", Opt);
@@ -158,7 +159,7 @@ class CommandLine {
     CLI::App& command = AddCommand(name, help, function);
     command
         .add_option("MODEL", arguments_.model,
-                    "A .onnx, .tflite, .qm or .qmir file")
+                    "A .onnx, .tflite, .tosa, .qm or .qmir file")
         ->required();
     AddList(command, "--shape", shapes_, "An input's shape: NAME=1,3,224,224");
     AddList(command, "--outputs", arguments_.read.outputs,

@@ -12,6 +12,7 @@
 #include "qmill/serializers/netron/netron.h"
 #include "qmill/serializers/onnx/onnx.h"
 #include "qmill/serializers/tflite/tflite.h"
+#include "qmill/serializers/tosa/tosa.h"
 #include "qmill/transforms/register.h"
 
 namespace qmill::cli {
@@ -36,7 +37,7 @@ absl::StatusOr<std::unique_ptr<Workspace>> Workspace::Open(
   std::unique_ptr<Workspace> workspace(new Workspace(arguments));
   for (const auto register_library :
        {RegisterIr, RegisterTransforms, RegisterBackends, RegisterNative,
-        RegisterNetron, RegisterOnnx, RegisterTflite}) {
+        RegisterNetron, RegisterOnnx, RegisterTflite, RegisterTosa}) {
     QMILL_RETURN_IF_ERROR(register_library(workspace->registry_));
   }
   for (const std::string& plugin : arguments.plugins) {

@@ -1,0 +1,18 @@
+# What Arm's Vela 5 compiles from TOSA for an Ethos-U55 or U65. Vela has no CPU
+# fallback for TOSA, so all else must stay out of the regions. Use it with
+#   -p tosa --set partition.mla.target=ethos-u
+name: ethos-u
+types: [int8, uint8, int16]
+operators: [
+  add, avg_pool, broadcast, clip, concat, conv2d, dense, matmul, max_pool,
+  maximum, mean, minimum, mul, pad, prelu, requantize, rescale, reshape, resize,
+  slice, softmax, sub, table, transpose,
+]
+requantization: [double_round, single_round]
+max_kernel: 64
+max_stride: 3
+max_pool_window: 8
+max_channels: 65536
+max_rank: 4
+channel_axis_only: [softmax]
+positive_slice_steps: true
