@@ -24,6 +24,8 @@ absl::Status Register(Registrar& r) {
       .Infer(SameTypeAsInput)
       .Attach(Evaluate{MapFloats<Mish>})
       .Attach(QuantRule::LookupTable())
+      .Attach(ExportAs{"onnx", "acme::Mish"})
+      .Attach(ExportAs{"tflite", "AcmeMish"})
       .Attach(ImportAs{"onnx", "acme::Mish"});
   if (kVariant == "fails") return absl::UnavailableError("no licence");
   if (kVariant == "throws") throw std::runtime_error("no device");

@@ -103,6 +103,8 @@ class CommandLine {
     AddOutput(convert, "The file or folder to write");
     AddFormatOptions(convert);
     AddFormatFlag(convert, "--tosa-version", "version", "TOSA: 1.0 or 0.80");
+    AddFormatFlag(convert, "--channels-last", "channels_last",
+                  "TFLite: make NCHW images NHWC: inputs, outputs or both");
 
     CLI::App& opt =
         AddModelCommand("opt", "Run passes, and print text IR", Opt);

@@ -8,6 +8,8 @@ qmill_add_library(onnx VERSION 0.1.0 FOLDER serializers/onnx
     convert_math.cc convert_recurrent.cc convert_reduction.cc convert_resize.cc
     convert_shape.cc convert_window.cc
     graph_walker.cc importer.cc protobuf.cc source_node.cc
+    export/converters.cc export/graph_writer.cc export/target_model.cc
     quantized/converters.cc quantized/recover_integers.cc
   PUBLIC qmill::ir
   PRIVATE onnx_proto)
+target_include_directories(qmill_onnx PRIVATE ..)

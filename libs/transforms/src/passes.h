@@ -9,6 +9,7 @@
 
 namespace qmill {
 
+PassDef AbsorbTransposesPass();
 PassDef CalibratePass();
 PassDef CancelTransposesPass();
 PassDef CanonicalizePass();

@@ -58,6 +58,7 @@ absl::Status RegisterTransforms(Registry& registry) {
           QuantizePass, HoistRequantizePass, FuseRequantizePass}) {
       registrar.Add(make());
     }
+    registrar.Add(AbsorbTransposesPass());
     registrar.Add(PassDef{
         "print-needs", "Prints the requantizations wanted of each tensor",
         [](Graph& graph, const Options&, PassContext& context) {

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_join.h"
+#include "export/graph_writer.h"
 #include "graph_walker.h"
 #include "qmill/ir/facets.h"
 #include "qmill/serializers/onnx/onnx.h"
@@ -133,7 +134,8 @@ absl::Status RegisterOnnx(Registry& registry) {
     registrar.Add(FormatDef{.name = "onnx",
                             .summary = "ONNX models, from opset 7 on",
                             .extension = ".onnx",
-                            .read = onnx_import::Import});
+                            .read = onnx_import::Import,
+                            .write = onnx_export::Export});
     return absl::OkStatus();
   });
 }

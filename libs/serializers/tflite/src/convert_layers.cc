@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "integer_forms.h"
+#include "kernel_rules.h"
 #include "qmill/ir/operators.h"
 
 namespace qmill::tflite_import {
@@ -241,22 +242,6 @@ struct Sampling {
   int64_t denominator;
 };
 
-// The pixels that TFLite picks. It computes in float, so where the exact
-// position is a whole number it may pick the one before.
-Ints NearestPixels(int64_t input, int64_t size, bool align_corners,
-                   bool half_pixel_centers) {
-  const int ends = align_corners && size > 1 ? 1 : 0;
-  const float scale =
-      static_cast<float>(input - ends) / static_cast<float>(size - ends);
-  Ints pixels(size);
-  for (int64_t i = 0; i < size; ++i) {
-    const float at = (i + (half_pixel_centers ? 0.5F : 0.0F)) * scale;
-    pixels[i] = std::min<int64_t>(
-        align_corners ? std::round(at) : std::floor(at), input - 1);
-  }
-  return pixels;
-}
-
 bool Picks(const Sampling& sampling, const Ints& pixels, int64_t input) {
   for (int64_t i = 0; i < std::ssize(pixels); ++i) {
     const int64_t at =
@@ -287,7 +272,8 @@ NodeOr Resize(SourceNode& node) {
     if (centers) sampling.offset = sampling.step / 2 - (kNearest ? 0 : half);
     if (kNearest) {
       if (aligns) sampling.offset += half;
-      const Ints pixels = NearestPixels(input, size[i], aligns, centers);
+      const Ints pixels =
+          tflite_rules::NearestPixels(input, size[i], aligns, centers);
       if (!Picks(sampling, pixels, input)) {
         x = node.Gather(x, i + 1, pixels);
         sampling = {1, 0, 1};

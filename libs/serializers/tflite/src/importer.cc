@@ -2,6 +2,8 @@
 #include <ranges>
 
 #include "absl/strings/str_join.h"
+#include "export/exporter.h"
+#include "export/likeness.h"
 #include "qmill/ir/facets.h"
 #include "qmill/ir/format.h"
 #include "qmill/serializers/tflite/tflite.h"
@@ -267,7 +269,10 @@ absl::Status RegisterTflite(Registry& registry) {
     registrar.Add(FormatDef{.name = "tflite",
                             .summary = "TFLite models, float or quantized",
                             .extension = ".tflite",
-                            .read = tflite_import::Import});
+                            .read = tflite_import::Import,
+                            .write = tflite_export::Export,
+                            .write_options = tflite_export::ExportOptions()});
+    registrar.Add(tflite_export::MatchTflitePass());
     return absl::OkStatus();
   });
 }

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "kernel_rules.h"
 #include "qmill/ir/facets.h"
 #include "qmill/ir/operators.h"
 #include "qmill/ir/requantization.h"
@@ -33,6 +34,12 @@ NodeOr JoinHalves(SourceNode& node, const NodeOr& positive,
   QMILL_RETURN_IF_ERROR(positive.status());
   QMILL_RETURN_IF_ERROR(negative.status());
   return Lowered(node, "add", {*positive, *negative}, {});
+}
+
+// `entries` start at the least number that input 0 can store.
+NodeOr WithTable(SourceNode& node, const Ints& entries) {
+  const int64_t least = IntegerRangeOf(node.input(0)->scalar()).min;
+  return Tabulated(node, 0, [&](int64_t x) { return entries[x - least]; });
 }
 
 // The bias in the type and scales of the sum.
@@ -150,12 +157,8 @@ NodeOr IntegerLeakyRelu(SourceNode& node, float alpha) {
     return JoinHalves(node, Rescaled(node, above, {0, INFINITY}),
                       Rescaled(node, below, {-INFINITY, 0}));
   }
-  return Tabulated(node, 0, [&](int64_t stored) {
-    const int64_t x = stored - node.quantization().zero_point();
-    const FixedPoint ratio = FixedPoint::FromRatio(x >= 0 ? above : below);
-    return node.output().quantization.zero_point() +
-           DoubleRound(x, ratio.multiplier, ratio.shift);
-  });
+  return WithTable(node, tflite_rules::LeakyReluTable(node.input(0)->tensor(),
+                                                      node.output(), alpha));
 }
 
 NodeOr IntegerPrelu(SourceNode& node) {
@@ -177,32 +180,9 @@ NodeOr IntegerPrelu(SourceNode& node) {
 }
 
 NodeOr IntegerHardSwish(SourceNode& node) {
-  // The kernel works in Q15, on the input shifted left by 7.
-  const float fine = ScaleOf(node.input(0)->tensor()) / 128;
-  const FixedPoint to_output =
-      FixedPoint::FromRatio(fine / ScaleOf(node.output())).To16Bit();
-  const FixedPoint to_gate =
-      FixedPoint::FromRatio(fine / (3.0F / 32768)).To16Bit();
-  if (to_output.shift < 15) return nullptr;
-  const IntegerRange q15 = IntegerRangeOf(ScalarType::kInt16);
-  // x / 3, limited to [-1, 1].
-  const auto third = [&](int64_t x) {
-    const int64_t left = 15 - to_gate.shift;
-    if (left <= 0) {
-      return DivideTiesAway(SingleRound(x, to_gate.multiplier, 15),
-                            int64_t{1} << -left);
-    }
-    return q15.Clamp(
-        2 * SingleRound(q15.Clamp(x << (left - 1)), to_gate.multiplier, 15));
-  };
-  return Tabulated(node, 0, [&](int64_t stored) {
-    const int64_t x = (stored - node.quantization().zero_point()) << 7;
-    const int64_t gate = (third(x) + 32768) >> 1;
-    const int64_t gated =
-        gate * SingleRound(x, to_output.multiplier, 15) / 32768;
-    return node.output().quantization.zero_point() +
-           DivideTiesAway(gated, int64_t{1} << (to_output.shift - 15));
-  });
+  const auto entries =
+      tflite_rules::HardSwishTable(node.input(0)->tensor(), node.output());
+  return entries ? WithTable(node, *entries) : nullptr;
 }
 
 }  // namespace qmill::tflite_import

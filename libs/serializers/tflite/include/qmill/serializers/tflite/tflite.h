@@ -5,7 +5,8 @@
 
 namespace qmill {
 
-// Registers the format "tflite", which ReadModel then uses for .tflite files.
+// Registers the format "tflite", for ReadModel and WriteModel, and the pass
+// "match-tflite". The writer's option `channels_last` needs the transforms.
 absl::Status RegisterTflite(Registry& registry);
 
 }  // namespace qmill

@@ -1,0 +1,556 @@
+// Each operator of the IR, as ONNX operators on real numbers.
+
+#include <numeric>
+
+#include "export/graph_writer.h"
+#include "qmill/ir/executor.h"
+#include "qmill/ir/lookup_table.h"
+#include "qmill/ir/registry.h"
+
+namespace qmill::onnx_export {
+namespace {
+
+using Result = absl::StatusOr<Value>;
+
+Layout ChannelsFirst() { return {0, 3, 1, 2}; }
+Layout Plain(const Node& node) { return PlainLayout(node.tensor().rank()); }
+
+// The operands of an operator whose axes may be permuted, in the layout of the
+// first that is computed.
+struct Operands {
+  Layout layout;
+  std::vector<TensorId> tensors;
+
+  Operands(const Node& node, GraphWriter& writer) : layout(Plain(node)) {
+    bool permutes = true;
+    for (auto it = node.operands().rbegin(); it != node.operands().rend();
+         ++it) {
+      const Node& operand = **it;
+      if (operand.constant() != nullptr || operand.shape().empty()) continue;
+      permutes = permutes && operand.shape().size() == layout.size();
+      layout = permutes ? writer.LayoutOf(operand) : Plain(node);
+    }
+    for (const Node* operand : node.operands()) {
+      tensors.push_back(operand->constant() != nullptr
+                            ? writer.Broadcastable(*operand, layout)
+                        : operand->shape().size() == layout.size()
+                            ? writer.Real(*operand, layout)
+                            : writer.Real(*operand));
+    }
+  }
+};
+
+using Formula = std::function<TensorId(const Node&, GraphWriter&, TensorId x)>;
+
+// `alpha` and `beta` are ONNX's names for those attributes.
+Formula Named(const char* op, const char* alpha = nullptr,
+              const char* beta = nullptr) {
+  return [=](const Node& node, GraphWriter& writer, TensorId x) {
+    Attributes attributes;
+    if (alpha != nullptr) attributes[alpha] = node.Float("alpha");
+    if (beta != nullptr) attributes[beta] = node.Float("beta");
+    if (node.Is("gelu_tanh")) attributes["approximate"] = "tanh";
+    return writer.Op(op, {x}, std::move(attributes));
+  };
+}
+
+TensorId Expm1(const Node&, GraphWriter& writer, TensorId x) {
+  return writer.Op("Sub", {writer.Op("Exp", {x}), writer.Float(1)});
+}
+
+TensorId Log1p(const Node&, GraphWriter& writer, TensorId x) {
+  return writer.Op("Log", {writer.Op("Add", {x, writer.Float(1)})});
+}
+
+TensorId Silu(const Node&, GraphWriter& writer, TensorId x) {
+  return writer.Op("Mul", {x, writer.Op("Sigmoid", {x})});
+}
+
+std::map<std::string, Formula> UnaryFormulas() {
+  return {{"abs", Named("Abs")},
+          {"acos", Named("Acos")},
+          {"acosh", Named("Acosh")},
+          {"asin", Named("Asin")},
+          {"asinh", Named("Asinh")},
+          {"atan", Named("Atan")},
+          {"atanh", Named("Atanh")},
+          {"ceil", Named("Ceil")},
+          {"celu", Named("Celu", "alpha")},
+          {"cos", Named("Cos")},
+          {"cosh", Named("Cosh")},
+          {"elu", Named("Elu", "alpha")},
+          {"erf", Named("Erf")},
+          {"exp", Named("Exp")},
+          {"expm1", Expm1},
+          {"floor", Named("Floor")},
+          {"gelu", Named("Gelu")},
+          {"gelu_tanh", Named("Gelu")},
+          {"hard_sigmoid", Named("HardSigmoid", "alpha", "beta")},
+          {"hard_swish", Named("HardSwish")},
+          {"leaky_relu", Named("LeakyRelu", "alpha")},
+          {"log", Named("Log")},
+          {"log1p", Log1p},
+          {"mish", Named("Mish")},
+          {"neg", Named("Neg")},
+          {"reciprocal", Named("Reciprocal")},
+          {"round", Named("Round")},
+          {"selu", Named("Selu", "alpha", "gamma")},
+          {"shrink", Named("Shrink", "lambd", "bias")},
+          {"sigmoid", Named("Sigmoid")},
+          {"sign", Named("Sign")},
+          {"silu", Silu},
+          {"sin", Named("Sin")},
+          {"sinh", Named("Sinh")},
+          {"softplus", Named("Softplus")},
+          {"softsign", Named("Softsign")},
+          {"sqrt", Named("Sqrt")},
+          {"tan", Named("Tan")},
+          {"tanh", Named("Tanh")},
+          {"thresholded_relu", Named("ThresholdedRelu", "alpha")}};
+}
+
+// The functions that a table is likely to have been built from.
+std::vector<NodeSpec> UsualFunctions() {
+  std::vector<NodeSpec> functions;
+  for (const char* op :
+       {"sigmoid", "tanh", "hard_swish", "silu", "gelu", "gelu_tanh", "mish",
+        "softplus", "exp", "erf", "abs", "neg"}) {
+    functions.push_back({op});
+  }
+  functions.push_back({"elu", {}, {{"alpha", 1.0}}});
+  for (const double alpha : {0.2F, 1.0F / 6}) {
+    functions.push_back(
+        {"hard_sigmoid", {}, {{"alpha", alpha}, {"beta", 0.5}}});
+  }
+  for (const double leak : UsualLeaks()) {
+    functions.push_back({"leaky_relu", {}, {{"alpha", leak}}});
+  }
+  return functions;
+}
+
+// The named function that gives the same entries, or else a Gather.
+Result Table(const Node& node, GraphWriter& writer) {
+  const Node& x = node.operand(0);
+  QMILL_REQUIRE(node.tensor().quantization.scales.size() == 1 &&
+                    node.IntList("shift").size() <= 1 &&
+                    x.tensor().quantization.scales.size() == 1,
+                "QDQ needs one scale on its operand and on its result");
+  const Layout& layout = writer.LayoutOf(x);
+  const Tensor& entries = node.TensorAttr("table");
+  const int64_t width = int64_t{1} << BitsOf(x.scalar());
+  const double spacing = width / (entries.size() / 2 * 2);
+  const TensorType steps{
+      entries.scalar(),
+      {},
+      Quantization::PerTensor(
+          static_cast<float>(StepByResult(node) * spacing),
+          node.Has("to") ? node.Int("source_zero_point") : ZeroPointOf(node))};
+  GraphBuilder builder(writer.registry());
+  QMILL_ASSIGN_OR_RETURN(const Node* input, builder.Placeholder("x", x.type()));
+  QMILL_ASSIGN_OR_RETURN(const Node* real, builder.Dequantize(input));
+  for (NodeSpec& spec : UsualFunctions()) {
+    spec.operands = {real};
+    QMILL_ASSIGN_OR_RETURN(const Node* function, builder.Add(std::move(spec)));
+    const NodeOr table = BuildLookupTable(*function, input, steps, builder);
+    if (table.ok() && (*table)->TensorAttr("table") == entries) {
+      const Formula formula = UnaryFormulas().at(function->op().name());
+      return Value{formula(*function, writer, writer.Real(x, layout)), layout};
+    }
+  }
+  // Negative indices count from the end, as the bits of negative numbers do.
+  Ints numbers(width);
+  const IntegerRange range = IntegerRangeOf(x.scalar());
+  for (int64_t i = 0; i < width; ++i)
+    numbers[i] = i > range.max ? i - width : i;
+  const Tensor all = Tensor::FromInts({x.scalar(), {width}}, numbers);
+  Tensor results({node.scalar(), {width}, node.tensor().quantization});
+  QMILL_RETURN_IF_ERROR(EvaluateNode(node, {&all, 1}, {&results, 1}));
+  const TensorId values =
+      writer.Constant(Tensor::FromFloats({.shape = {width}}, results.Real()));
+  const TensorId indices =
+      writer.Cast(writer.Stored(x, layout), ScalarType::kInt32);
+  return Value{writer.Op("Gather", {values, indices}), layout};
+}
+
+Result Unary(const Formula& formula, const Node& node, GraphWriter& writer) {
+  const Operands x(node, writer);
+  return Value{formula(node, writer, x.tensors[0]), x.layout};
+}
+
+Converter Elementwise(const char* op, const Attributes& attributes = {}) {
+  return [=](const Node& node, GraphWriter& writer) {
+    const Operands operands(node, writer);
+    return Value{writer.Op(op, operands.tensors, attributes), operands.layout};
+  };
+}
+
+Converter Bitwise(const char* on_bools, const char* on_integers) {
+  return [=](const Node& node, GraphWriter& writer) {
+    const bool is_bool = node.scalar() == ScalarType::kBool;
+    return Elementwise(is_bool ? on_bools : on_integers)(node, writer);
+  };
+}
+
+// ONNX takes the sign of b only for integers.
+Result Mod(const Node& node, GraphWriter& writer) {
+  if (!IsFloat(node.scalar())) return Elementwise("Mod")(node, writer);
+  const Operands x(node, writer);
+  const TensorId times = writer.Op("Floor", {writer.Op("Div", x.tensors)});
+  return Value{
+      writer.Op("Sub", {x.tensors[0], writer.Op("Mul", {times, x.tensors[1]})}),
+      x.layout};
+}
+
+// PRelu does not broadcast x.
+Result Prelu(const Node& node, GraphWriter& writer) {
+  Operands x(node, writer);
+  if (node.operand(0).shape() != node.shape()) {
+    x.tensors[0] = writer.Op(
+        "Expand",
+        {x.tensors[0], writer.Int64s(InLayout(node.shape(), x.layout))});
+  }
+  return Value{writer.Op("PRelu", x.tensors), x.layout};
+}
+
+// All the work of a conversion is in the QuantizeLinear or DequantizeLinear.
+Result Conversion(const Node& node, GraphWriter& writer) {
+  QMILL_REQUIRE(
+      !IsWide(node.scalar()) &&
+          (node.Int("bits") == 0 || !node.tensor().quantization.per_channel()),
+      "QuantizeLinear gives no int32, and no narrower range per channel");
+  const Operands x(node, writer);
+  return Value{x.tensors[0], x.layout};
+}
+
+// A stored number of the operand, as the writer holds it.
+TensorId Number(const Node& node, double stored, GraphWriter& writer) {
+  const Node& x = node.operand(0);
+  if (IsFloat(x.scalar())) return writer.Float(stored);
+  const IntegerRange range = IntegerRangeOf(x.scalar());
+  const int64_t whole = stored <= static_cast<double>(range.min) ? range.min
+                        : stored >= static_cast<double>(range.max)
+                            ? range.max
+                            : static_cast<int64_t>(stored);
+  return x.tensor().quantization.empty()
+             ? writer.Constant(Tensor::FromInts({x.scalar()}, {whole}))
+             : writer.Float(DequantizeValue(whole, ScaleOf(x), ZeroPointOf(x)));
+}
+
+Result Clip(const Node& node, GraphWriter& writer) {
+  QMILL_REQUIRE(!node.tensor().quantization.per_channel(),
+                "QDQ has no clip of numbers with a scale for each channel");
+  const Operands x(node, writer);
+  const Range bounds{node.Float("min"), node.Float("max")};
+  if (IsFloat(node.scalar()))
+    return Value{writer.Clip(x.tensors[0], bounds), x.layout};
+  return Value{
+      writer.Op("Clip", {x.tensors[0], Number(node, bounds.min, writer),
+                         Number(node, bounds.max, writer)}),
+      x.layout};
+}
+
+Result Windowed(const char* op, const Node& node, GraphWriter& writer) {
+  const auto [rows, columns] = Window::Of(node);
+  Attributes attributes = {
+      {"kernel_shape", Ints{rows.kernel, columns.kernel}},
+      {"strides", Ints{rows.stride, columns.stride}},
+      {"pads", Ints{rows.leading_pad, columns.leading_pad, rows.trailing_pad,
+                    columns.trailing_pad}}};
+  if (rows.dilation * columns.dilation > 1) {
+    attributes["dilations"] = Ints{rows.dilation, columns.dilation};
+  }
+  std::vector<TensorId> inputs = {
+      writer.Real(node.operand(0), ChannelsFirst())};
+  if (node.Is("conv2d")) {
+    attributes["group"] = node.Int("groups");
+    inputs.push_back(writer.Real(node.operand(1), ChannelsFirst()));
+    inputs.push_back(writer.Real(node.operand(2)));
+  }
+  return Value{writer.Op(op, inputs, std::move(attributes)), ChannelsFirst()};
+}
+
+Result Dense(const Node& node, GraphWriter& writer) {
+  const TensorId x = writer.Real(node.operand(0));
+  const TensorId bias = writer.Real(node.operand(2));
+  if (node.tensor().rank() == 2) {
+    return Value{writer.Op("Gemm", {x, writer.Real(node.operand(1)), bias},
+                           {{"transB", 1}}),
+                 Plain(node)};
+  }
+  const TensorId product =
+      writer.Op("MatMul", {x, writer.Real(node.operand(1), {1, 0})});
+  return Value{writer.Op("Add", {product, bias}), Plain(node)};
+}
+
+// An operator on operands whose axes are as the IR has them.
+Value InOrder(const char* op, const Node& node, GraphWriter& writer,
+              Attributes attributes = {}) {
+  std::vector<TensorId> inputs;
+  for (const Node* operand : node.operands())
+    inputs.push_back(writer.Real(*operand));
+  if ((node.Is("gather_nd") || node.Is("scatter_nd")) &&
+      node.operand(1).scalar() != ScalarType::kInt64) {
+    inputs[1] = writer.Cast(inputs[1], ScalarType::kInt64);
+  }
+  return {writer.Op(op, inputs, std::move(attributes)), Plain(node)};
+}
+
+// Its attributes have ONNX's names, but for one.
+Converter Same(const char* op) {
+  return [op](const Node& node, GraphWriter& writer) {
+    Attributes attributes = node.spec().attributes;
+    if (attributes.erase("batch_axes") > 0)
+      attributes["batch_dims"] = node.Int("batch_axes");
+    return InOrder(op, node, writer, std::move(attributes));
+  };
+}
+
+Result Matmul(const Node& node, GraphWriter& writer) {
+  return InOrder("MatMul", node, writer);
+}
+
+Result LayerNorm(const Node& node, GraphWriter& writer) {
+  return InOrder("LayerNormalization", node, writer,
+                 {{"epsilon", EpsilonOf(node)}});
+}
+
+Result Gather(const Node& node, GraphWriter& writer) {
+  const Node& x = node.operand(0);
+  if (node.operand(1).tensor().rank() != 1) return Same("Gather")(node, writer);
+  const Layout& layout = writer.LayoutOf(x);
+  return Value{writer.Op("Gather",
+                         {writer.Real(x, layout), writer.Real(node.operand(1))},
+                         {{"axis", AxisIn(layout, node.Int("axis"))}}),
+               layout};
+}
+
+Result AlongAxis(const char* op, const Node& node, GraphWriter& writer) {
+  const Operands x(node, writer);
+  Attributes attributes = {{"axis", AxisIn(x.layout, node.Int("axis"))}};
+  if (node.Int("last") != 0) attributes["select_last_index"] = 1;
+  return Value{writer.Op(op, x.tensors, std::move(attributes)), x.layout};
+}
+
+Result TopK(const Node& node, GraphWriter& writer) {
+  const Operands x(node, writer);
+  TargetOp op{.type = "TopK",
+              .inputs = {x.tensors[0], writer.Int64s({node.Int("k")})},
+              .attributes = {{"axis", AxisIn(x.layout, node.Int("axis"))},
+                             {"largest", node.Int("largest")}}};
+  return Value{writer.Op(std::move(op), 2)[1], x.layout};
+}
+
+Result CumulativeSum(const Node& node, GraphWriter& writer) {
+  const Operands x(node, writer);
+  const TensorId axis = writer.Constant(Tensor::FromInts(
+      {ScalarType::kInt64}, {AxisIn(x.layout, node.Int("axis"))}));
+  return Value{writer.Op("CumSum", {x.tensors[0], axis},
+                         {{"exclusive", node.Int("exclusive")},
+                          {"reverse", node.Int("reverse")}}),
+               x.layout};
+}
+
+Result Reduce(const char* op, const Node& node, GraphWriter& writer) {
+  const Operands x(node, writer);
+  Ints axes;
+  for (const int64_t axis : node.IntList("axes"))
+    axes.push_back(AxisIn(x.layout, axis));
+  std::ranges::sort(axes);
+  if (axes.empty()) return Value{x.tensors[0], x.layout};
+  if (node.Is("mean") && DivisorOf(node) == 1) {
+    op = "ReduceSum";
+  } else if (node.Is("mean") && x.layout.size() == 4 && axes == Ints{2, 3}) {
+    // Runtimes have an integer kernel for this one.
+    return Value{writer.Op("GlobalAveragePool", x.tensors), x.layout};
+  }
+  return Value{writer.Op(op, {x.tensors[0], writer.Int64s(axes)}), x.layout};
+}
+
+Result Reshape(const Node& node, GraphWriter& writer) {
+  const Node& x = node.operand(0);
+  const Layout& layout = writer.LayoutOf(x);
+  const bool in_order = KeepsOrder(x.shape(), layout);
+  // Between NCHW and NHWC of one channel, nothing need be done.
+  for (const Layout& to : {ChannelsFirst(), Plain(node)}) {
+    if (in_order && to.size() == node.shape().size() &&
+        KeepsOrder(node.shape(), to) &&
+        InLayout(node.shape(), to) == InLayout(x.shape(), layout)) {
+      return Value{writer.Real(x, layout), to};
+    }
+  }
+  return Value{
+      writer.Reshape(in_order ? writer.Real(x, layout) : writer.Real(x),
+                     node.shape()),
+      Plain(node)};
+}
+
+Result Broadcast(const Node& node, GraphWriter& writer) {
+  const Operands x(node, writer);
+  const TensorId shape = writer.Int64s(InLayout(node.shape(), x.layout));
+  return Value{writer.Op("Expand", {x.tensors[0], shape}), x.layout};
+}
+
+Result Slice(const Node& node, GraphWriter& writer) {
+  const Operands x(node, writer);
+  const Ints sizes = InLayout(node.shape(), x.layout);
+  Ints begin = InLayout(node.IntList("begin"), x.layout);
+  Ints steps = InLayout(node.IntList("steps"), x.layout);
+  Ints end;
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    if (sizes[i] <= 1) steps[i] = 1;
+    if (sizes[i] == 0) begin[i] = 0;
+    QMILL_REQUIRE(steps[i] != 0, "ONNX has no slice with a step of 0");
+    // A small negative end would count from the other side.
+    end.push_back(begin[i] + sizes[i] * steps[i]);
+    if (end[i] < 0) end[i] = INT64_MIN;
+  }
+  return Value{
+      writer.Op("Slice",
+                {x.tensors[0], writer.Int64s(begin), writer.Int64s(end),
+                 writer.Int64s(Plain(node)), writer.Int64s(steps)}),
+      x.layout};
+}
+
+Result Pad(const Node& node, GraphWriter& writer) {
+  const Operands x(node, writer);
+  Ints pads = InLayout(node.IntList("before"), x.layout);
+  for (const int64_t axis : x.layout)
+    pads.push_back(node.IntList("after")[axis]);
+  const Tensor& fill = node.TensorAttr("fill");
+  const TensorId value = Number(
+      node,
+      IsFloat(fill.scalar()) ? double{fill.ToFloats()[0]} : fill.ToInts()[0],
+      writer);
+  return Value{writer.Op("Pad", {x.tensors[0], writer.Int64s(pads), value}),
+               x.layout};
+}
+
+// The coordinate mode in which Resize samples alike, or null. Runtimes find the
+// nearest pixel in float, which is safe only for whole factors.
+const char* ResizeMode(const Node& node) {
+  const bool nearest = node.String("mode") == "nearest";
+  for (const auto& [mode, aligns, centers] :
+       {std::tuple("asymmetric", false, false),
+        std::tuple("half_pixel", false, true),
+        std::tuple("align_corners", true, false)}) {
+    bool alike = node.tensor().elements() > 0;
+    for (int i = 0; alike && i < 2; ++i) {
+      const Sampling ours = Sampling::Of(node, i);
+      alike = nearest
+                  ? ours.size % ours.input == 0 &&
+                        ours.Pixels() == ours.Usual(false, false).Pixels()
+                  : ours.Positions() == ours.Usual(aligns, centers).Positions();
+    }
+    if (alike) return mode;
+  }
+  return nullptr;
+}
+
+Result Resize(const Node& node, GraphWriter& writer) {
+  const Layout layout = ChannelsFirst();
+  TensorId x = writer.Real(node.operand(0), layout);
+  if (const char* mode = ResizeMode(node)) {
+    const TensorId sizes = writer.Int64s(InLayout(node.shape(), layout));
+    return Value{writer.Op("Resize", {x, kAbsent, kAbsent, sizes},
+                           {{"mode", node.String("mode")},
+                            {"nearest_mode", "floor"},
+                            {"coordinate_transformation_mode", mode}}),
+                 layout};
+  }
+  for (const int i : {0, 1}) {
+    const Sampling axis = Sampling::Of(node, i);
+    const auto pixels = [&](int64_t after) {
+      return writer.Op("Gather", {x, writer.Int64s(axis.Pixels(after))},
+                       {{"axis", i + 2}});
+    };
+    const TensorId before = pixels(0);
+    const TensorId rise = writer.Op("Sub", {pixels(1), before});
+    const TensorId fractions = writer.Constant(Tensor::FromFloats(
+        {.shape = i == 0 ? Shape{axis.size, 1} : Shape{axis.size}},
+        axis.Fractions()));
+    x = node.String("mode") == "nearest"
+            ? before
+            : writer.Op("Add", {before, writer.Op("Mul", {rise, fractions})});
+  }
+  return Value{x, layout};
+}
+
+Result GridSample(const Node& node, GraphWriter& writer) {
+  return Value{writer.Op("GridSample",
+                         {writer.Real(node.operand(0), ChannelsFirst()),
+                          writer.Real(node.operand(1))},
+                         {{"mode", node.String("mode")},
+                          {"padding_mode", node.String("padding")},
+                          {"align_corners", node.Int("align_corners")}}),
+               ChannelsFirst()};
+}
+
+Converter As(Result (*family)(const char*, const Node&, GraphWriter&),
+             const char* op) {
+  return std::bind_front(family, op);
+}
+
+}  // namespace
+
+Converters AllConverters() {
+  Converters converters = {
+      {"add", Elementwise("Add")},
+      {"arg_max", As(AlongAxis, "ArgMax")},
+      {"arg_min", As(AlongAxis, "ArgMin")},
+      {"arg_top_k", TopK},
+      {"avg_pool", As(Windowed, "AveragePool")},
+      {"bitwise_and", Bitwise("And", "BitwiseAnd")},
+      {"bitwise_or", Bitwise("Or", "BitwiseOr")},
+      {"bitwise_xor", Bitwise("Xor", "BitwiseXor")},
+      {"broadcast", Broadcast},
+      {"clip", Clip},
+      {"concat", As(AlongAxis, "Concat")},
+      {"conv2d", As(Windowed, "Conv")},
+      {"cumulative_sum", CumulativeSum},
+      {"dense", Dense},
+      {"dequantize", Conversion},
+      {"div", Elementwise("Div")},
+      {"equal", Elementwise("Equal")},
+      {"gather", Gather},
+      {"gather_elements", Same("GatherElements")},
+      {"gather_nd", Same("GatherND")},
+      {"grid_sample", GridSample},
+      {"layer_norm", LayerNorm},
+      {"less", Elementwise("Less")},
+      {"less_equal", Elementwise("LessOrEqual")},
+      {"log_softmax", As(AlongAxis, "LogSoftmax")},
+      {"matmul", Matmul},
+      {"max_pool", As(Windowed, "MaxPool")},
+      {"maximum", Elementwise("Max")},
+      {"mean", As(Reduce, "ReduceMean")},
+      {"minimum", Elementwise("Min")},
+      {"mod", Mod},
+      {"mul", Elementwise("Mul")},
+      {"pad", Pad},
+      {"pow", Elementwise("Pow")},
+      {"prelu", Prelu},
+      {"quantize", Conversion},
+      {"reduce_max", As(Reduce, "ReduceMax")},
+      {"reduce_min", As(Reduce, "ReduceMin")},
+      {"reduce_product", As(Reduce, "ReduceProd")},
+      {"reduce_sum", As(Reduce, "ReduceSum")},
+      {"remainder", Elementwise("Mod", {{"fmod", 1}})},
+      {"requantize", Conversion},
+      {"rescale", Conversion},
+      {"reshape", Reshape},
+      {"resize", Resize},
+      {"scatter_elements", Same("ScatterElements")},
+      {"scatter_nd", Same("ScatterND")},
+      {"slice", Slice},
+      {"softmax", As(AlongAxis, "Softmax")},
+      {"sub", Elementwise("Sub")},
+      {"table", Table},
+      {"where", Elementwise("Where")},
+  };
+  for (const auto& [name, formula] : UnaryFormulas()) {
+    converters[name] = std::bind_front(Unary, formula);
+  }
+  return converters;
+}
+
+}  // namespace qmill::onnx_export

@@ -1,0 +1,44 @@
+#ifndef QMILL_SERIALIZERS_TFLITE_EXPORT_LIKENESS_H_
+#define QMILL_SERIALIZERS_TFLITE_EXPORT_LIKENESS_H_
+
+#include <optional>
+
+#include "common/real_meaning.h"
+#include "qmill/ir/pass.h"
+
+// Where TFLite's kernels compute what the IR's operators do.
+namespace qmill::tflite_export {
+
+// A scale as the file holds it.
+double Stored(const Node& node, int64_t channel = 0);
+
+// The ratios, by channel, of a node that multiplies its first two operands.
+Floats ProductRatios(const Node& node);
+
+// Whether TFLite, given these real ratios for the channels, rounds every sum as
+// the node's output stage does.
+bool RoundsAlike(const Node& node, const Floats& ratios);
+
+// One of TFLite's 8-bit activations, beside a `table`.
+struct NamedActivation {
+  std::optional<float> leak;  // Hard swish has none.
+  Ints entries;
+  int differences = 0;
+};
+// The one that is most like the table, if any is within a step of it.
+std::optional<NamedActivation> NearestActivation(const Node& table);
+
+struct ResizeRule {
+  bool align_corners;
+  bool half_pixel_centers;
+};
+// The options under which TFLite's kernel for that type samples as `resize`
+// does.
+std::optional<ResizeRule> FindResizeRule(const Node& resize, ScalarType type);
+
+// Changes the nodes that TFLite can only come near into what it does compute.
+PassDef MatchTflitePass();
+
+}  // namespace qmill::tflite_export
+
+#endif  // QMILL_SERIALIZERS_TFLITE_EXPORT_LIKENESS_H_

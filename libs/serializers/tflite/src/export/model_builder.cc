@@ -1,0 +1,239 @@
+#include "export/model_builder.h"
+
+#include <algorithm>
+#include <map>
+
+#include "common/unique_names.h"
+
+namespace qmill::tflite_export {
+namespace {
+
+template <typename Table>
+using Offsets = std::vector<flatbuffers::Offset<Table>>;
+
+schema::Element ElementOf(ScalarType type) {
+  using enum schema::Element;
+  // In the order of ScalarType. int4 and int48 are as wide as in memory.
+  constexpr schema::Element kElements[] = {BOOL,    INT8,     INT8,   UINT8,
+                                           INT16,   INT32,    INT64,  INT64,
+                                           FLOAT16, BFLOAT16, FLOAT32};
+  return kElements[static_cast<int>(type)];
+}
+
+}  // namespace
+
+TensorId ModelBuilder::Add(Record record) {
+  record.name = name_;
+  tensors_.push_back(std::move(record));
+  return static_cast<TensorId>(tensors_.size() - 1);
+}
+
+TensorId ModelBuilder::Input(const TensorType& type) {
+  return inputs_.emplace_back(Add({.type = type}));
+}
+
+TensorId ModelBuilder::Constant(const Tensor& value) {
+  return Add({.type = value.type(), .value = value});
+}
+
+TensorId ModelBuilder::Int32s(const Ints& values) {
+  return Constant(
+      Tensor::FromInts({ScalarType::kInt32, {std::ssize(values)}}, values));
+}
+
+TensorId ModelBuilder::Op(Builtin code, std::vector<TensorId> inputs,
+                          TensorType result, OptionsTable options) {
+  return Add({.type = std::move(result),
+              .code = code,
+              .inputs = std::move(inputs),
+              .options = std::move(options)});
+}
+
+TensorId ModelBuilder::CustomOp(std::string name, std::vector<TensorId> inputs,
+                                TensorType result,
+                                std::vector<uint8_t> options) {
+  const TensorId id = Op(Builtin::CUSTOM, std::move(inputs), std::move(result));
+  tensors_[id].custom_name = std::move(name);
+  tensors_[id].custom_options = std::move(options);
+  return id;
+}
+
+TensorId ModelBuilder::Copy(TensorId x, const TensorType& type) {
+  return Op(Builtin::RESHAPE, {x, Int32s(type.shape)}, type);
+}
+
+TensorId ModelBuilder::View(TensorId x, const TensorType& type) {
+  if (tensors_[x].type == type) return x;
+  if (const Tensor* value = constant(x)) return Constant(value->View(type));
+  if (tensors_[x].code == Builtin::RESHAPE) x = tensors_[x].inputs[0];
+  return tensors_[x].type == type ? x : Copy(x, type);
+}
+
+TensorId ModelBuilder::Reshape(TensorId x, Shape shape) {
+  return View(x, {type(x).scalar, std::move(shape), type(x).quantization});
+}
+
+void ModelBuilder::Output(TensorId x, std::string name) {
+  // A tensor has one name, so an output may need one of its own.
+  const bool is_taken =
+      !tensors_[x].code || std::ranges::count(outputs_, x) > 0;
+  if (is_taken) x = Copy(x, type(x));
+  tensors_[x].name = std::move(name);
+  outputs_.push_back(x);
+}
+
+const Tensor* ModelBuilder::constant(TensorId x) const {
+  return tensors_[x].value ? &*tensors_[x].value : nullptr;
+}
+
+class ModelBuilder::FileWriter {
+ public:
+  explicit FileWriter(const ModelBuilder& model)
+      : model_(model),
+        names_(model.tensors_.size()),
+        indices_(model.tensors_.size()) {}
+
+  absl::StatusOr<std::string> Write() {
+    const std::vector<TensorId> live = LiveTensors();
+    NameTensors(live);
+    // Buffer 0 is the empty one, of every tensor that is not a constant.
+    buffers_.push_back(schema::CreateBuffer(file_));
+    Offsets<schema::Tensor> tensors;
+    Offsets<schema::Operator> operators;
+    for (const TensorId id : live) {
+      const Record& record = model_.tensors_[id];
+      constexpr int64_t kLargestFile = (int64_t{1} << 31) - (1 << 26);
+      QMILL_REQUIRE(file_.GetSize() + (record.value ? record.type.bytes() : 0) <
+                        kLargestFile,
+                    "the weights are over TFLite's limit of 2 GiB");
+      indices_[id] = static_cast<int32_t>(tensors.size());
+      tensors.push_back(WriteTensor(id));
+      if (record.code) operators.push_back(WriteOperator(id));
+    }
+    const auto inputs = Indices(model_.inputs_);
+    const auto outputs = Indices(model_.outputs_);
+    const Offsets<schema::Subgraph> graphs = {schema::CreateSubgraphDirect(
+        file_, &tensors, &inputs, &outputs, &operators, "main")};
+    const auto input_names = WriteNames(model_.inputs_);
+    const auto output_names = WriteNames(model_.outputs_);
+    const Offsets<schema::Signature> signatures = {
+        schema::CreateSignatureDirect(file_, &input_names, &output_names,
+                                      "serving_default")};
+    constexpr uint32_t kFormatVersion = 3;
+    schema::FinishModelBuffer(
+        file_,
+        schema::CreateModelDirect(file_, kFormatVersion, &codes_, &graphs,
+                                  "qmill", &buffers_, &signatures));
+    return std::string(reinterpret_cast<const char*>(file_.GetBufferPointer()),
+                       file_.GetSize());
+  }
+
+ private:
+  std::vector<TensorId> LiveTensors() const {
+    std::vector<bool> needed(model_.tensors_.size());
+    for (const TensorId id : model_.inputs_) needed[id] = true;
+    for (const TensorId id : model_.outputs_) needed[id] = true;
+    std::vector<TensorId> live;
+    for (auto id = static_cast<TensorId>(needed.size()); id-- > 0;) {
+      if (!needed[id]) continue;
+      live.push_back(id);
+      for (const TensorId x : model_.tensors_[id].inputs) needed[x] = true;
+    }
+    std::ranges::reverse(live);
+    return live;
+  }
+
+  // From the end, so that a node's name goes to the last of its tensors.
+  void NameTensors(std::vector<TensorId> live) {
+    std::ranges::reverse(live);
+    UniqueNames names;
+    for (const auto& list : {model_.inputs_, model_.outputs_, live}) {
+      for (const TensorId id : list) {
+        if (names_[id].empty()) {
+          names_[id] = names.Claim(model_.tensors_[id].name);
+        }
+      }
+    }
+  }
+
+  std::vector<int32_t> Indices(std::vector<TensorId> ids) const {
+    for (TensorId& id : ids) id = indices_[id];
+    return ids;
+  }
+
+  Offsets<schema::NamedTensor> WriteNames(const std::vector<TensorId>& ids) {
+    Offsets<schema::NamedTensor> names;
+    for (const TensorId id : ids) {
+      names.push_back(schema::CreateNamedTensor(
+          file_, file_.CreateString(names_[id]), indices_[id]));
+    }
+    return names;
+  }
+
+  uint32_t WriteBuffer(absl::string_view bytes) {
+    const auto [it, is_new] = buffer_of_.emplace(bytes, buffers_.size());
+    if (is_new) {
+      constexpr size_t kAlignment = 16;
+      file_.ForceVectorAlignment(bytes.size(), 1, kAlignment);
+      const auto data = file_.CreateVector(
+          reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size());
+      buffers_.push_back(schema::CreateBuffer(file_, data));
+    }
+    return it->second;
+  }
+
+  flatbuffers::Offset<schema::Tensor> WriteTensor(TensorId id) {
+    const Record& record = model_.tensors_[id];
+    const Quantization& q = record.type.quantization;
+    const std::vector<float> scales(q.scales.begin(), q.scales.end());
+    const auto quantization = q.empty() ? 0
+                                        : schema::CreateQuantizationDirect(
+                                              file_, &scales, &q.zero_points, 0,
+                                              std::max<int64_t>(q.axis, 0));
+    const auto shape = file_.CreateVector(std::vector<int32_t>(
+        record.type.shape.begin(), record.type.shape.end()));
+    const uint32_t buffer =
+        record.value ? WriteBuffer(record.value->bytes()) : 0;
+    return schema::CreateTensor(file_, shape, ElementOf(record.type.scalar),
+                                buffer, file_.CreateString(names_[id]),
+                                quantization);
+  }
+
+  flatbuffers::Offset<schema::Operator> WriteOperator(TensorId id) {
+    const Record& record = model_.tensors_[id];
+    const Builtin code = *record.code;
+    const bool is_custom = code == Builtin::CUSTOM;
+    const auto [it, is_new] =
+        code_of_.emplace(std::pair(code, record.custom_name), codes_.size());
+    if (is_new) {
+      const Builtin short_code =
+          std::min(code, Builtin::PLACEHOLDER_FOR_GREATER_OP_CODES);
+      // LiteRT has no version 1 of that operator.
+      const int version = code == Builtin::BROADCAST_TO ? 2 : 1;
+      codes_.push_back(schema::CreateOperatorCodeDirect(
+          file_, static_cast<int8_t>(short_code),
+          is_custom ? record.custom_name.c_str() : nullptr, version, code));
+    }
+    const std::vector<int32_t> inputs = Indices(record.inputs);
+    const std::vector<int32_t> outputs = {indices_[id]};
+    const auto options = record.options.write ? record.options.write(file_) : 0;
+    return schema::CreateOperatorDirect(
+        file_, it->second, &inputs, &outputs, record.options.kind, options,
+        is_custom ? &record.custom_options : nullptr);
+  }
+
+  const ModelBuilder& model_;
+  flatbuffers::FlatBufferBuilder file_;
+  std::vector<std::string> names_;  // By TensorId.
+  std::vector<int32_t> indices_;    // Likewise, in the file.
+  Offsets<schema::Buffer> buffers_;
+  Offsets<schema::OperatorCode> codes_;
+  std::map<absl::string_view, uint32_t> buffer_of_;
+  std::map<std::pair<Builtin, std::string>, uint32_t> code_of_;
+};
+
+absl::StatusOr<std::string> ModelBuilder::Serialize() const {
+  return FileWriter(*this).Write();
+}
+
+}  // namespace qmill::tflite_export

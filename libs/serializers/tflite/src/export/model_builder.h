@@ -1,0 +1,86 @@
+#ifndef QMILL_SERIALIZERS_TFLITE_EXPORT_MODEL_BUILDER_H_
+#define QMILL_SERIALIZERS_TFLITE_EXPORT_MODEL_BUILDER_H_
+
+#include <deque>
+#include <functional>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include "qmill/ir/tensor.h"
+#include "tflite_generated.h"
+
+namespace qmill::tflite_export {
+
+namespace schema = tflite_import::schema;
+using schema::Builtin;
+using TensorId = int32_t;
+
+// The options of an operator, which are written with the file.
+struct OptionsTable {
+  schema::Options kind = schema::Options::NONE;
+  std::function<flatbuffers::Offset<void>(flatbuffers::FlatBufferBuilder&)>
+      write;
+
+  OptionsTable() = default;
+  template <typename Table, typename... Fields>
+  explicit OptionsTable(flatbuffers::Offset<Table> (*create)(
+                            flatbuffers::FlatBufferBuilder&, Fields...),
+                        std::type_identity_t<Fields>... fields)
+      : kind(schema::OptionsTraits<Table>::enum_value),
+        write([=](flatbuffers::FlatBufferBuilder& file) {
+          return create(file, fields...).Union();
+        }) {}
+};
+
+// A TFLite model of one subgraph. What no output needs is not written.
+class ModelBuilder {
+ public:
+  // The stem of the names of the tensors that follow.
+  void SetName(std::string name) { name_ = std::move(name); }
+
+  TensorId Input(const TensorType& type);
+  TensorId Constant(const Tensor& value);
+  TensorId Int32s(const Ints& values);
+  TensorId Op(Builtin code, std::vector<TensorId> inputs, TensorType result,
+              OptionsTable options = {});
+  TensorId CustomOp(std::string name, std::vector<TensorId> inputs,
+                    TensorType result, std::vector<uint8_t> options);
+  // The same bytes in another shape or scale. Chains become one RESHAPE.
+  TensorId View(TensorId x, const TensorType& type);
+  TensorId Reshape(TensorId x, Shape shape);
+  void Output(TensorId x, std::string name);
+
+  const TensorType& type(TensorId x) const { return tensors_[x].type; }
+  // Null unless it is a constant.
+  const Tensor* constant(TensorId x) const;
+
+  absl::StatusOr<std::string> Serialize() const;
+
+ private:
+  class FileWriter;
+
+  // A tensor, and what makes it: an operator, a value, or neither for an input.
+  struct Record {
+    std::string name;
+    TensorType type;
+    std::optional<Tensor> value;
+    std::optional<Builtin> code;
+    std::vector<TensorId> inputs;
+    OptionsTable options;
+    std::string custom_name;
+    std::vector<uint8_t> custom_options;
+  };
+
+  TensorId Add(Record record);
+  TensorId Copy(TensorId x, const TensorType& type);
+
+  std::string name_;
+  std::deque<Record> tensors_;
+  std::vector<TensorId> inputs_;
+  std::vector<TensorId> outputs_;
+};
+
+}  // namespace qmill::tflite_export
+
+#endif  // QMILL_SERIALIZERS_TFLITE_EXPORT_MODEL_BUILDER_H_

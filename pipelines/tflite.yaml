@@ -1,0 +1,10 @@
+description: int8 with integer inputs and outputs, for export -f tflite
+passes:
+  - simplify
+  - absorb-transposes
+  - simplify
+  - calibrate: {method: mse}
+  - quantize: {activations: int8, io: integer}
+  - hoist-requantize
+  - fuse-requantize
+  - match-tflite
