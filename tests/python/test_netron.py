@@ -177,3 +177,30 @@ def test_a_float_model_is_drawn_and_an_odd_file_name_gets_a_warning(tmp_path):
     assert {x["config"]["status"] for x in layers_of(tmp_path / "model.txt")} == {
         "float"
     }
+
+
+@pytest.mark.parametrize("version", ["1.0", "0.80"])
+def test_netron_opens_tosa(version, browser, tmp_path):
+    qmill("compile", MODEL, "-c", CALIB, "-p", "tosa", "-o", tmp_path / "model.qm")
+    path = tmp_path / "model.tosa"
+    qmill(
+        "export",
+        tmp_path / "model.qm",
+        "-f",
+        "tosa",
+        "--tosa-version",
+        version,
+        "-o",
+        path,
+    )
+    with netron_page(browser, path) as page:
+        boxes, arrows = drawing(page)
+    kinds = Counter(box.kind for box in boxes)
+    assert (kinds["MAX_POOL2D"], kinds["input"], kinds["output"]) == (2, 1, 1)
+    assert kinds["FULLY_CONNECTED"] == (version == "0.80")
+    assert kinds["CONV2D"] + kinds["FULLY_CONNECTED"] == 3
+    # Every operator lies on a path from the input.
+    reached = [box for box in boxes if box.kind == "input"]
+    for box in reached:
+        reached += [b for a, b in arrows if a is box and b not in reached]
+    assert {box.kind for box in boxes if box not in reached} <= {"CONST", "CONST_SHAPE"}
