@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_replace.h"
 #include "backends/kernel_tester.h"
+#include "kernels/float_line.h"
 
 namespace qmill::test {
 namespace {
@@ -334,6 +335,37 @@ TEST_P(Kernels, Int16ArithmeticAgreesAtTheEndsOfTheRange) {
       %y = tuple(%m, %s)
       return %y)");
   EXPECT_EQ(Tuned(graph, {}, GetParam()), Reference(graph, {}));
+}
+
+TEST(FloatLine, EqualsTheIntegerFormulaAtEverySum) {
+  std::mt19937 random(1);
+  int found = 0;
+  for (int i = 0; i < 300; ++i) {
+    const int64_t multiplier =
+        (1 << 30) + (i % 5 == 0 ? 0 : random() % (1 << 30));
+    const int64_t shift = 32 + i % 11;
+    const int64_t half = int64_t{1} << (shift - 1);
+    const int64_t nudge = i % 2 == 0 ? 1 << 30 : 0;
+    const int64_t low = -static_cast<int64_t>(random() % 256);
+    const IntegerRange results{low, low + 255};
+    const auto line =
+        FindFloatLine({multiplier, shift}, {half + nudge, half - nudge},
+                      {INT32_MIN, INT32_MAX}, results);
+    if (!line) continue;
+    ++found;
+    const int64_t step = 2 * half / multiplier + 1;
+    for (int64_t x = (results.min - 1) * step; x <= (results.max + 1) * step;
+         ++x) {
+      const float y = std::fma(static_cast<float>(x), line->slope,
+                               x < 0 ? -line->intercept : line->intercept);
+      const int64_t exact = nudge > 0 ? DoubleRound(x, multiplier, shift)
+                                      : SingleRound(x, multiplier, shift);
+      if (results.Clamp(static_cast<int64_t>(y)) != results.Clamp(exact)) {
+        FAIL() << x << " * " << multiplier << " >> " << shift;
+      }
+    }
+  }
+  EXPECT_GT(found, 200);
 }
 
 std::vector<std::string> VectorIsas() {

@@ -90,9 +90,9 @@ TEST(MemoryPlan, ReusesDeadBuffersAndKeepsViewsAlive) {
   const Graph graph = Parse(R"(
       %x = placeholder() : float32[64]
       %view = reshape(%x) {shape = [1, 64]}
-      %a = exp(%x)
-      %b = exp(%a)
-      %c = exp(%b)
+      %a = tanh(%x)
+      %b = tanh(%a)
+      %c = tanh(%b)
       %y = add(%c, %view)
       return %y)");
   EXPECT_EQ(PlanMemory(graph).arena_bytes, 3 * 256);

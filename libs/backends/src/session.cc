@@ -1,10 +1,9 @@
-#include <pthreadpool.h>
-
 #include <algorithm>
 #include <thread>
 
 #include "host_program.h"
 #include "qmill/analysis/liveness.h"
+#include "team.h"
 
 namespace qmill {
 namespace {
@@ -18,38 +17,33 @@ class Session : public Executor {
   Session(std::shared_ptr<const PlannedProgram> program, int threads)
       : program_(std::move(program)),
         arena_(Bytes(program_->arena_bytes())),
-        pool_(threads > 1 ? pthreadpool_create(threads) : nullptr,
-              pthreadpool_destroy) {
+        team_(threads) {
     const Graph& graph = program_->graph();
-    int64_t most_parts = 1;
     for (const Node* node : graph.nodes()) {
-      if (node->Is("constant")) continue;
-      Step& step = steps_.emplace_back(Step{node, program_->kernel(*node)});
-      const bool is_input = node->Is("placeholder");
-      step.computes = !is_input && !SharesOperandBuffers(*node);
-      AddViews(*node, step.outputs);
-      if (is_input) AddViews(*node, inputs_);
-      for (const Node* operand : node->operands())
-        AddViews(*operand, step.inputs);
-      if (step.kernel == nullptr) continue;
-      step.parts = std::clamp<int64_t>(step.kernel->max_parts(), 1, threads);
-      most_parts = std::max(most_parts, step.parts);
-      scratch_stride_ = std::max(scratch_stride_, step.kernel->scratch_bytes());
+      if (!node->Is("constant")) AddStep(*node, threads);
     }
     scratch_stride_ = (scratch_stride_ + kTensorSlack + 63) / 64 * 64;
-    scratch_ = Bytes(scratch_stride_ * most_parts);
+    scratch_ = Bytes(scratch_stride_ *
+                     (parts_.empty() ? 0 : std::ranges::max(parts_)));
     AddViews(graph.result(), outputs_);
+    FindReaders();
   }
 
   absl::Status Run(Inputs inputs, const Observer& observer) override {
     QMILL_RETURN_IF_ERROR(CheckInputs(program_->graph(), inputs));
-    for (size_t i = 0; i < inputs.size(); ++i) inputs_[i].Assign(inputs[i]);
-    for (Step& step : steps_) {
-      if (step.kernel != nullptr) {
-        RunKernel(step);
-      } else if (step.computes) {
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      Bind(inputs_[i], inputs[i], observer != nullptr);
+    }
+    for (size_t first = 0, end = 0; first < steps_.size(); first = end) {
+      Step& step = steps_[first];
+      end = first + 1;
+      if (step.evaluates) {
         QMILL_RETURN_IF_ERROR(EvaluateNode(*step.node, step.inputs,
                                            absl::MakeSpan(step.outputs)));
+      } else {
+        while (!observer && end < steps_.size() && !steps_[end].evaluates)
+          ++end;
+        RunKernels(first, end);
       }
       if (observer && !step.node->type().is_tuple()) {
         observer(*step.node, step.outputs[0]);
@@ -64,11 +58,37 @@ class Session : public Executor {
   struct Step {
     const Node* node;
     const HostKernel* kernel;
-    bool computes = false;
-    int64_t parts = 1;
+    bool evaluates;
     std::vector<Tensor> inputs;
     std::vector<Tensor> outputs;
   };
+
+  struct Input {
+    Tensor place;
+    // These operands can be the caller's own tensor, unless a view, a tuple or
+    // an output needs it in its place.
+    std::vector<Tensor*> readers;
+    bool needs_copy = true;
+  };
+
+  void AddStep(const Node& node, int threads) {
+    const HostKernel* kernel = program_->kernel(node);
+    const bool is_input = node.Is("placeholder");
+    Step& step = steps_.emplace_back(
+        Step{&node, kernel,
+             kernel == nullptr && !is_input && !SharesOperandBuffers(node)});
+    AddViews(node, step.outputs);
+    for (const Node* operand : node.operands()) AddViews(*operand, step.inputs);
+    if (is_input) {
+      for (const Tensor& place : step.outputs) inputs_.push_back({place});
+    }
+    parts_.push_back(kernel == nullptr ? 0
+                                       : std::clamp<int64_t>(
+                                             kernel->max_parts(), 1, threads));
+    if (kernel != nullptr) {
+      scratch_stride_ = std::max(scratch_stride_, kernel->scratch_bytes());
+    }
+  }
 
   void AddViews(const Node& node, std::vector<Tensor>& views) const {
     const std::vector<TensorPlace>& places =
@@ -80,19 +100,51 @@ class Session : public Executor {
     }
   }
 
-  void RunKernel(Step& step) {
-    auto run_part = [&](int64_t part) {
-      step.kernel->Run({step.inputs, absl::MakeSpan(step.outputs),
-                        scratch_.mutable_data() + part * scratch_stride_, part,
-                        step.parts});
-    };
-    if (step.parts == 1) return run_part(0);
-    pthreadpool_parallelize_1d(
-        pool_.get(),
-        [](void* task, size_t part) {
-          (*static_cast<decltype(run_part)*>(task))(part);
-        },
-        &run_part, step.parts, 0);
+  void FindReaders() {
+    const Graph& graph = program_->graph();
+    std::vector<Input*> input_of(graph.nodes().size());
+    Input* next = inputs_.data();
+    for (const Node* node : graph.inputs()) {
+      if (!node->type().is_tuple()) {
+        input_of[node->index()] = next;
+        next->needs_copy = false;
+      }
+      next += node->type().elements().size();
+    }
+    for (Step& step : steps_) {
+      Tensor* reader = step.inputs.data();
+      for (const Node* operand : step.node->operands()) {
+        if (Input* input = input_of[operand->index()]) {
+          input->readers.push_back(reader);
+          input->needs_copy |= step.kernel == nullptr && !step.evaluates;
+        }
+        reader += operand->type().elements().size();
+      }
+    }
+    if (Input* input = input_of[graph.result().index()])
+      input->needs_copy = true;
+  }
+
+  void Bind(Input& input, const Tensor& given, bool is_observed) const {
+    // An output of the last run lies in the arena, which this one overwrites.
+    const bool in_arena =
+        std::greater_equal()(given.data(), arena_.data()) &&
+        std::less()(given.data(), arena_.data() + arena_.size());
+    const bool copies = input.needs_copy || is_observed || in_arena ||
+                        given.type() != input.place.type();
+    if (copies) input.place.Assign(given);
+    for (Tensor* reader : input.readers) *reader = copies ? input.place : given;
+  }
+
+  void RunKernels(size_t first, size_t end) {
+    team_.Run(
+        absl::MakeSpan(parts_).subspan(first, end - first),
+        [&](int64_t i, int64_t part) {
+          Step& step = steps_[first + i];
+          step.kernel->Run({step.inputs, absl::MakeSpan(step.outputs),
+                            scratch_.mutable_data() + part * scratch_stride_,
+                            part, parts_[first + i]});
+        });
   }
 
   std::shared_ptr<const PlannedProgram> program_;
@@ -100,9 +152,10 @@ class Session : public Executor {
   Tensor scratch_;
   int64_t scratch_stride_ = 0;
   std::vector<Step> steps_;
-  std::vector<Tensor> inputs_;
+  Ints parts_;  // By step; 0 if it has no kernel.
+  std::vector<Input> inputs_;
   std::vector<Tensor> outputs_;
-  std::unique_ptr<pthreadpool, void (*)(pthreadpool_t)> pool_;
+  Team team_;
 };
 
 }  // namespace

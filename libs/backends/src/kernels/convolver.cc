@@ -214,7 +214,8 @@ void Convolver::RunPhase(const Phase& phase, int64_t pixels,
           weights + panel.weight_offset + phase.first_step * StepBytes(panel),
           &bias_[first_lane],
           panel.vectors,
-          sums.data()};
+          sums.data(),
+          std::ssize(slots_) / slots_per_step_ * StepBytes(panel)};
       const Tile tile{sums.data(),
                       2 * simd_.lanes,
                       count,

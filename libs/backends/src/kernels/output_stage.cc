@@ -1,11 +1,35 @@
 #include "kernels/output_stage.h"
 
 #include <algorithm>
+#include <cmath>
 
+#include "kernels/float_line.h"
 #include "kernels/kernels.h"
 #include "qmill/ir/operators.h"
 
 namespace qmill {
+namespace {
+
+// A channel with fewer results in a run does not repay the search for a line.
+constexpr int64_t kResultsWorthALine = 32;
+
+void AddFloatLines(IntegerRange sums, Epilogue& epilogue) {
+  LaneRatios& ratios = epilogue.ratios;
+  const IntegerRange results{std::min(epilogue.min - epilogue.zero_point, 0),
+                             std::max(epilogue.max - epilogue.zero_point, 0)};
+  for (size_t c = 0; c < ratios.multiplier.size(); ++c) {
+    const FloatLine line =
+        FindFloatLine(
+            {ratios.multiplier[c], 32 + ratios.right[c]},
+            {ratios.addend[0][c % 2][c / 2], ratios.addend[1][c % 2][c / 2]},
+            sums, results)
+            .value_or(FloatLine{NAN, 0});
+    ratios.slope.push_back(line.slope);
+    ratios.intercept.push_back(line.intercept);
+  }
+}
+
+}  // namespace
 
 std::optional<Element> ElementOf(ScalarType type) {
   switch (type) {
@@ -50,7 +74,7 @@ std::optional<LaneRatios> MakeLaneRatios(const Requantization& stage,
     ratios.multiplier.push_back(multiplier);
     ratios.right.push_back(shift + left - 32);
     // After a ReLU, it does not matter how negative sums are rounded.
-    if (rounds_twice && stage.clamp.min < stage.output_zero_point) {
+    if (stage.clamp.min < stage.output_zero_point) {
       ratios.rounding = std::max(ratios.rounding, Rounding::kSigned);
     }
     if (left > 0) ratios.rounding = Rounding::kGeneral;
@@ -80,6 +104,11 @@ std::optional<Epilogue> MakeEpilogue(const Node& node, const Ints& channels,
   epilogue.zero_point = stage->output_zero_point;
   epilogue.min = stage->clamp.min;
   epilogue.max = stage->clamp.max;
+  if (*element == Element::kInt8 &&
+      epilogue.ratios.rounding <= Rounding::kSigned &&
+      node.tensor().elements() >= kResultsWorthALine * std::ssize(channels)) {
+    AddFloatLines(sums, epilogue);
+  }
   return epilogue;
 }
 

@@ -2,6 +2,7 @@
 // blended in float lanes, which hold them exactly.
 
 #include <array>
+#include <numeric>
 
 #include "kernels/kernels.h"
 #include "kernels/output_stage.h"
@@ -9,11 +10,19 @@
 namespace qmill {
 namespace {
 
-// Float weights add up to 1, and integer ones to the denominator.
+// What every weight on the axis is a multiple of.
+int64_t CommonFactor(const Node& node, int axis) {
+  return std::gcd(
+      node.IntList("denominators")[axis],
+      std::gcd(node.IntList("steps")[axis], node.IntList("offsets")[axis]));
+}
+
+// Float weights add up to 1, and integer ones are in lowest terms.
 std::vector<Blend> BlendsOf(const Node& node, int axis, int64_t stride) {
   const int64_t size = node.operand(0).shape()[axis + 1];
   const int64_t denominator = node.IntList("denominators")[axis];
-  const float unit = IsFloat(node.scalar()) ? denominator : 1;
+  const float unit =
+      IsFloat(node.scalar()) ? denominator : CommonFactor(node, axis);
   std::vector<Blend> blends;
   for (int64_t i = 0; i < node.shape()[axis + 1]; ++i) {
     const int64_t position = std::clamp<int64_t>(
@@ -96,7 +105,8 @@ std::unique_ptr<HostKernel> MakeResize(const Node& node, const Simd& simd) {
     return std::make_unique<ResizeKernel>(node, 0, simd);
   }
   const IntegerRange range = CenteredRange(node.scalar(), 0);
-  const int64_t divisor = Product(node.IntList("denominators"));
+  const int64_t divisor = Product(node.IntList("denominators")) /
+                          CommonFactor(node, 0) / CommonFactor(node, 1);
   if (divisor > (1 << 24) / (std::max(-range.min, range.max) + 1))
     return nullptr;
   return std::make_unique<ResizeKernel>(node, divisor, simd);

@@ -18,11 +18,20 @@ enum class Element : uint8_t { kInt8, kUint8, kInt16, kInt32, kFloat };
 
 // How much of the formula of LaneRatios is needed.
 enum class Rounding : uint8_t {
-  kNone,    // The sums are only clamped.
+  kNone,       // The sums are only clamped.
+  kPlainLine,  // As the next two, but by a FloatLine.
+  kSignedLine,
   kPlain,   // No left shift, and one rounding for both signs.
   kSigned,  // No left shift.
   kGeneral,
   kTiesToEven,
+};
+
+// y = slope * x + intercept in one fused step, cut toward zero. The intercept
+// takes the sign of x.
+struct FloatLine {
+  float slope;
+  float intercept;
 };
 
 // Requantization in 32-bit lanes, with an entry for each channel:
@@ -34,6 +43,9 @@ struct LaneRatios {
   std::vector<int32_t> right;
   // By [x < 0][channel % 2][channel / 2].
   std::vector<int64_t> addend[2][2];
+  // Optional: FloatLines that give the same. Channels without one have NaN.
+  std::vector<float> slope;
+  std::vector<float> intercept;
 };
 
 // What happens to 32-bit sums on their way into a result.
@@ -98,7 +110,8 @@ struct PanelProduct {
   const std::byte* weights;  // [step][vectors * lanes]
   const void* bias;
   int64_t vectors;
-  void* sums;  // [rows][2 * lanes]
+  void* sums;                     // [rows][2 * lanes]
+  int64_t prefetch_distance = 0;  // In bytes from `weights`.
 };
 
 // The 4x4 tiles of a staged band, and their 16 planes in Winograd's domain.

@@ -207,11 +207,12 @@ class WinogradKernel : public HostKernel {
                          kNoBias.data(),
                          vectors,
                          products};
+    product.prefetch_distance = segment_.steps * vectors * simd_.lanes * 4;
     for (int64_t p = 0; p < kPlanes; ++p) {
       product.input = planes + p * PlaneBytes();
       product.sums = products + p * 4 * ProductStride();
       simd_.multiply[static_cast<int>(packing_)](product);
-      product.weights += segment_.steps * vectors * simd_.lanes * 4;
+      product.weights += product.prefetch_distance;
     }
     alignas(64) std::array<int32_t, 4 * kMaxTiles * kMaxPanel> sums;
     simd_.from_winograd[is_float_]({products, ProductStride(), count, vectors,

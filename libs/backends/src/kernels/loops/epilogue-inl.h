@@ -57,6 +57,42 @@ class Scaler {
   hn::Vec<I64> addend_[2][2];
 };
 
+template <Rounding Mode>
+class LineScaler {
+ public:
+  HWY_INLINE LineScaler(const LaneRatios& ratios, int64_t first)
+      : slope_(hn::LoadU(F32(), &ratios.slope[first])),
+        intercept_(hn::LoadU(F32(), &ratios.intercept[first])) {}
+
+  HWY_INLINE IntVector Apply(IntVector sums, IntVector) const {
+    const FloatVector x = hn::ConvertTo(F32(), sums);
+    FloatVector intercept = intercept_;
+    if constexpr (Mode == Rounding::kSignedLine) {
+      intercept = hn::IfNegativeThenElse(x, hn::Neg(intercept), intercept);
+    }
+    const FloatVector y = hn::MulAdd(x, slope_, intercept);
+#if HWY_TARGET == HWY_AVX2
+    // Highway's own guards against an overflow that cannot happen here.
+    return {_mm256_cvttps_epi32(y.raw)};
+#else
+    return hn::ConvertTo(I32(), y);
+#endif
+  }
+
+ private:
+  FloatVector slope_;
+  FloatVector intercept_;
+};
+
+// Whether one or two vectors of channels all have their FloatLine.
+HWY_INLINE bool HaveLines(const LaneRatios& ratios, int64_t first,
+                          int64_t second) {
+  return HWY_NATIVE_FMA != 0 && !ratios.slope.empty() &&
+         hn::AllFalse(F32(),
+                      hn::IsNaN(hn::LoadU(F32(), &ratios.slope[first]) +
+                                hn::LoadU(F32(), &ratios.slope[second])));
+}
+
 // Saturating packs. On AVX2 each works within the halves of a vector, and
 // RestoreOrder mends that.
 #if HWY_TARGET == HWY_NEON
@@ -156,7 +192,10 @@ class Finisher {
     hn::StoreU(hn::Clamp(results, min_, max_), D(), out);
   }
 
-  Scaler<Mode> scalers_[2];
+  std::conditional_t<Mode == Rounding::kPlainLine ||
+                         Mode == Rounding::kSignedLine,
+                     LineScaler<Mode>, Scaler<Mode>>
+      scalers_[2];
   IntVector zero_point_;
   hn::Vec<I16> word_zero_point_;
   hn::Vec<D> min_;
@@ -224,14 +263,19 @@ HWY_NOINLINE void StoreRunAs(const Epilogue& epilogue, const LaneOf<T>* sums,
 
 // Calls visit<T, Mode>(). Only int8 has a loop for each short form.
 template <typename Visitor>
-HWY_INLINE void VisitEpilogue(const Epilogue& epilogue, Visitor visit) {
+HWY_INLINE void VisitEpilogue(const Epilogue& epilogue, bool has_lines,
+                              Visitor visit) {
   using enum Rounding;
   const Rounding mode = epilogue.ratios.rounding;
+  if (epilogue.element == Element::kInt8 && mode == kPlain) {
+    return has_lines ? visit.template operator()<int8_t, kPlainLine>()
+                     : visit.template operator()<int8_t, kPlain>();
+  }
+  if (epilogue.element == Element::kInt8 && mode == kSigned) {
+    return has_lines ? visit.template operator()<int8_t, kSignedLine>()
+                     : visit.template operator()<int8_t, kSigned>();
+  }
   VisitElement(epilogue.element, [&]<typename T>(T) HWY_ATTR {
-    if constexpr (std::is_same_v<T, int8_t>) {
-      if (mode == kPlain) return visit.template operator()<T, kPlain>();
-      if (mode == kSigned) return visit.template operator()<T, kSigned>();
-    }
     if constexpr (sizeof(T) < 4) {
       if (mode == kTiesToEven) {
         return visit.template operator()<T, kTiesToEven>();
@@ -243,19 +287,25 @@ HWY_INLINE void VisitEpilogue(const Epilogue& epilogue, Visitor visit) {
 }
 
 void StoreTile(const Epilogue& epilogue, const Tile& tile) {
-  VisitEpilogue(epilogue, [&]<typename T, Rounding Mode>() HWY_ATTR {
-    int64_t c = 0;
-    for (; c + kLanes < tile.channels; c += 2 * kLanes) {
-      StoreColumns<T, Mode, 2>(epilogue, tile, c);
-    }
-    if (c < tile.channels) StoreColumns<T, Mode, 1>(epilogue, tile, c);
-  });
+  for (int64_t c = 0; c < tile.channels; c += 2 * kLanes) {
+    const bool has_two = c + kLanes < tile.channels;
+    const int64_t ratio = tile.first_ratio + c;
+    VisitEpilogue(
+        epilogue,
+        HaveLines(epilogue.ratios, ratio, has_two ? ratio + kLanes : ratio),
+        [&]<typename T, Rounding Mode>() HWY_ATTR {
+          if (has_two) return StoreColumns<T, Mode, 2>(epilogue, tile, c);
+          StoreColumns<T, Mode, 1>(epilogue, tile, c);
+        });
+  }
 }
 
 void StoreRun(const Epilogue& epilogue, const void* sums, int64_t count,
               std::byte* out) {
-  VisitEpilogue(epilogue, [&]<typename T, Rounding Mode>() HWY_ATTR {
-    StoreRunAs<T, Mode>(epilogue, static_cast<const LaneOf<T>*>(sums), count,
-                        reinterpret_cast<T*>(out));
-  });
+  VisitEpilogue(epilogue, HaveLines(epilogue.ratios, 0, 0),
+                [&]<typename T, Rounding Mode>() HWY_ATTR {
+                  StoreRunAs<T, Mode>(epilogue,
+                                      static_cast<const LaneOf<T>*>(sums),
+                                      count, reinterpret_cast<T*>(out));
+                });
 }

@@ -130,6 +130,9 @@ HWY_INLINE void MultiplyRows(const PanelProduct& product, int64_t first_row) {
       }
     }
   };
+  // Each group of rows fetches a quarter of the weights that come next.
+  const int64_t ahead =
+      product.prefetch_distance + first_row / 4 % 4 * kStepBytes;
   const std::byte* weights = product.weights;
   const Segment* segment = product.segments;
   const Segment* const last = segment + product.segment_count;
@@ -142,6 +145,7 @@ HWY_INLINE void MultiplyRows(const PanelProduct& product, int64_t first_row) {
     }
     const int64_t end = at + 4 * segment->steps;
     for (; at + 16 <= end; at += 16, weights += 4 * kStepBytes) {
+      __builtin_prefetch(weights + ahead, 0, 2);
       QMILL_UNROLL for (int i = 0; i < 4; ++i) {
         step(weights + i * kStepBytes, at + 4 * i);
       }
