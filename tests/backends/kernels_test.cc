@@ -94,9 +94,10 @@ class QuadKernels : public Kernels {
       }
       static_cast<uint32_t*>(product.sums)[row * 2 * Lanes + f] = sum;
     }
+    if (product.tile != nullptr) table_.store(*product.epilogue, *product.tile);
   }
 
-  Simd table_;
+  static inline Simd table_;
 };
 
 TEST_P(QuadKernels, Convolution) {

@@ -70,8 +70,7 @@ int64_t Convolver::StepBytes(const Panel& panel) const {
 }
 
 int64_t Convolver::packed_bytes() const {
-  return panels_.back().weight_offset +
-         std::ssize(slots_) / slots_per_step_ * StepBytes(panels_.back());
+  return panels_.back().weight_offset + steps_ * StepBytes(panels_.back());
 }
 
 void Convolver::Plan(const Node& node, const Tensor& bias,
@@ -137,12 +136,13 @@ void Convolver::CutPhases() {
   const int64_t interleave = band_.interleave();
   phases_.resize(rows.stride % interleave == 0 ? 1 : 2);
   for (int64_t p = 0; p < std::ssize(phases_); ++p) {
-    phases_[p].first_step = std::ssize(slots_) / slots_per_step_;
+    phases_[p].first_step = steps_;
     if (interleave == 1) {
       CutSegments(phases_[p]);
     } else {
       CutRowPairs(p, phases_[p]);
     }
+    steps_ = std::ssize(slots_) / slots_per_step_;
   }
   for (int64_t line = 0; line < band_lines_; ++line) {
     Phase& phase = phases_[line % phases_.size()];
@@ -186,6 +186,9 @@ void Convolver::Run(const std::byte* x, const std::byte* weights,
         std::min({band_lines_, height - row, lines.end - line});
     const std::byte* band =
         band_.Stage(x, line / height, row, count, call.scratch);
+    if (geometry_.pixels() == 1 && geometry_.groups == 1 && epilogue_) {
+      return RunPixel(band, weights, panels, out);
+    }
     for (int64_t p = 0; p < phases; ++p) {
       RunPhase(phases_[p], DivideUp(count - p, phases) * width, band, weights,
                panels, out + line * width * geometry_.filters * output_size_);
@@ -205,17 +208,6 @@ void Convolver::RunPhase(const Phase& phase, int64_t pixels,
     for (int64_t p = panels.begin; p < panels.end; ++p) {
       const Panel& panel = panels_[p];
       const int64_t first_lane = p * 2 * simd_.lanes;
-      const PanelProduct product{
-          band + panel.input_offset,
-          &phase.input_offsets[first],
-          count,
-          phase.segments.data(),
-          std::ssize(phase.segments),
-          weights + panel.weight_offset + phase.first_step * StepBytes(panel),
-          &bias_[first_lane],
-          panel.vectors,
-          sums.data(),
-          std::ssize(slots_) / slots_per_step_ * StepBytes(panel)};
       const Tile tile{sums.data(),
                       2 * simd_.lanes,
                       count,
@@ -223,13 +215,47 @@ void Convolver::RunPhase(const Phase& phase, int64_t pixels,
                       first_lane,
                       out + panel.first_filter * output_size_,
                       &phase.output_offsets[first]};
+      PanelProduct product{.input = band + panel.input_offset,
+                           .row_offsets = &phase.input_offsets[first],
+                           .rows = count,
+                           .segments = phase.segments.data(),
+                           .segment_count = std::ssize(phase.segments),
+                           .weights = weights + panel.weight_offset +
+                                      phase.first_step * StepBytes(panel),
+                           .bias = &bias_[first_lane],
+                           .vectors = panel.vectors,
+                           .sums = sums.data(),
+                           .prefetch_distance = steps_ * StepBytes(panel)};
       if (epilogue_) {
+        product.epilogue = &*epilogue_;
+        product.tile = &tile;
         multiply_(product);
-        simd_.store(*epilogue_, tile);
       } else {
         RunWide(product, panel, tile);
       }
     }
+  }
+}
+
+void Convolver::RunPixel(const std::byte* band, const std::byte* weights,
+                         Share panels, std::byte* out) const {
+  constexpr int64_t kMostPanels = 64;
+  constexpr int64_t kAhead = 1024;
+  constexpr int32_t kStart = 0;
+  const std::vector<Segment>& segments = phases_[0].segments;
+  const int64_t width = 2 * simd_.lanes;
+  alignas(64) std::array<int32_t, kMostPanels * kMaxPanel> sums;
+  for (int64_t first = panels.begin; first < panels.end; first += kMostPanels) {
+    const int64_t end = std::min(first + kMostPanels, panels.end);
+    for (int64_t p = first; p < end; ++p) {
+      multiply_({band, &kStart, 1, segments.data(), std::ssize(segments),
+                 weights + panels_[p].weight_offset, &bias_[p * width],
+                 panels_[p].vectors, &sums[(p - first) * width], kAhead});
+    }
+    simd_.store(*epilogue_,
+                {sums.data(), 0, 1,
+                 std::min(end * width, geometry_.filters) - first * width,
+                 first * width, out + first * width * output_size_, &kStart});
   }
 }
 

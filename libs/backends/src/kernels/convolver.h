@@ -83,6 +83,9 @@ class Convolver {
 
   void RunPhase(const Phase& phase, int64_t pixels, const std::byte* band,
                 const std::byte* weights, Share panels, std::byte* out) const;
+  // The panels of a lone pixel lie side by side, and are stored together.
+  void RunPixel(const std::byte* band, const std::byte* weights, Share panels,
+                std::byte* out) const;
   // For sums that lanes cannot hold or requantize: adds up pieces in 64 bits.
   void RunWide(PanelProduct whole, const Panel& panel, const Tile& tile) const;
 
@@ -97,6 +100,7 @@ class Convolver {
   int64_t planes_;
   std::optional<Requantization> stage_;
 
+  int64_t steps_ = 0;  // Of all phases.
   int64_t slots_per_step_;
   // For each slot of each step, its index in a filter, or -1.
   std::vector<int32_t> slots_;

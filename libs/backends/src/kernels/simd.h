@@ -18,10 +18,9 @@ enum class Element : uint8_t { kInt8, kUint8, kInt16, kInt32, kFloat };
 
 // How much of the formula of LaneRatios is needed.
 enum class Rounding : uint8_t {
-  kNone,       // The sums are only clamped.
-  kPlainLine,  // As the next two, but by a FloatLine.
-  kSignedLine,
-  kPlain,   // No left shift, and one rounding for both signs.
+  kNone,    // The sums are only clamped.
+  kLine,    // A FloatLine stands for one of the next two.
+  kPlain,   // No left shift, and results of negative sums are clamped away.
   kSigned,  // No left shift.
   kGeneral,
   kTiesToEven,
@@ -110,8 +109,12 @@ struct PanelProduct {
   const std::byte* weights;  // [step][vectors * lanes]
   const void* bias;
   int64_t vectors;
-  void* sums;                     // [rows][2 * lanes]
-  int64_t prefetch_distance = 0;  // In bytes from `weights`.
+  void* sums;  // [rows][2 * lanes]
+  // The weights to fetch meanwhile, in bytes from `weights`.
+  int64_t prefetch_distance;
+  // Optional: the sums go on to `tile`, if possible straight from registers.
+  const Epilogue* epilogue;
+  const Tile* tile;
 };
 
 // The 4x4 tiles of a staged band, and their 16 planes in Winograd's domain.

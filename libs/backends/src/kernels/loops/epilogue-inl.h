@@ -4,6 +4,7 @@
 template <Rounding Mode>
 class Scaler {
  public:
+  Scaler() = default;
   HWY_INLINE Scaler(const LaneRatios& ratios, int64_t first) {
     if constexpr (Mode != Rounding::kNone) {
       left_ = hn::LoadU(I32(), &ratios.left[first]);
@@ -57,20 +58,18 @@ class Scaler {
   hn::Vec<I64> addend_[2][2];
 };
 
-template <Rounding Mode>
-class LineScaler {
+template <>
+class Scaler<Rounding::kLine> {
  public:
-  HWY_INLINE LineScaler(const LaneRatios& ratios, int64_t first)
+  Scaler() = default;
+  HWY_INLINE Scaler(const LaneRatios& ratios, int64_t first)
       : slope_(hn::LoadU(F32(), &ratios.slope[first])),
         intercept_(hn::LoadU(F32(), &ratios.intercept[first])) {}
 
   HWY_INLINE IntVector Apply(IntVector sums, IntVector) const {
     const FloatVector x = hn::ConvertTo(F32(), sums);
-    FloatVector intercept = intercept_;
-    if constexpr (Mode == Rounding::kSignedLine) {
-      intercept = hn::IfNegativeThenElse(x, hn::Neg(intercept), intercept);
-    }
-    const FloatVector y = hn::MulAdd(x, slope_, intercept);
+    const FloatVector y = hn::MulAdd(
+        x, slope_, hn::IfNegativeThenElse(x, hn::Neg(intercept_), intercept_));
 #if HWY_TARGET == HWY_AVX2
     // Highway's own guards against an overflow that cannot happen here.
     return {_mm256_cvttps_epi32(y.raw)};
@@ -138,16 +137,18 @@ HWY_INLINE V RestoreOrder(V packed) {
 #endif
 }
 
-// Turns four vectors of sums into results. They take turns at two Scalers.
-template <typename T, Rounding Mode>
+// Turns four vectors of sums into results. They span `Vectors` of channels.
+template <typename T, Rounding Mode, int Vectors>
 class Finisher {
  public:
-  using Lane = LaneOf<T>;
+  using Sums = hn::Vec<hn::ScalableTag<LaneOf<T>>>[4];
 
-  HWY_INLINE Finisher(const Epilogue& epilogue, int64_t first, int64_t second)
-      : scalers_{{epilogue.ratios, first}, {epilogue.ratios, second}},
-        zero_point_(hn::Set(I32(), epilogue.zero_point)),
+  HWY_INLINE Finisher(const Epilogue& epilogue, int64_t first_ratio)
+      : zero_point_(hn::Set(I32(), epilogue.zero_point)),
         word_zero_point_(hn::Set(I16(), epilogue.zero_point)) {
+    QMILL_UNROLL for (int v = 0; v < Vectors; ++v) {
+      scalers_[v] = {epilogue.ratios, first_ratio + v * kLanes};
+    }
     if constexpr (std::is_integral_v<T>) {
       min_ = hn::Set(D(), std::max<int32_t>(epilogue.min, hwy::LimitsMin<T>()));
       max_ = hn::Set(D(), std::min<int32_t>(epilogue.max, hwy::LimitsMax<T>()));
@@ -157,16 +158,9 @@ class Finisher {
     }
   }
 
-  HWY_INLINE void operator()(const Lane* const (&sums)[4], T* out) const {
-    if constexpr (std::is_same_v<T, float>) {
-      QMILL_UNROLL for (int i = 0; i < 4; ++i) {
-        hn::StoreU(ClipFloats(hn::LoadU(D(), sums[i]), min_, max_), D(),
-                   out + i * kLanes);
-      }
-    } else if constexpr (sizeof(T) == 4) {
-      QMILL_UNROLL for (int i = 0; i < 4; ++i) {
-        Put(hn::LoadU(D(), sums[i]), out + i * kLanes);
-      }
+  HWY_INLINE void operator()(const Sums& sums, T* out) const {
+    if constexpr (sizeof(T) == 4) {
+      QMILL_UNROLL for (int i = 0; i < 4; ++i) Put(sums[i], out + i * kLanes);
     } else if constexpr (sizeof(T) == 2) {
       QMILL_UNROLL for (int i = 0; i < 4; i += 2) {
         Put(RestoreOrder(PackWords(Scaled(sums, i) + zero_point_,
@@ -182,20 +176,39 @@ class Finisher {
     }
   }
 
+  // Stores `count` channels of each row that the sums hold.
+  HWY_INLINE void operator()(const Sums& sums, T* const (&rows)[4 / Vectors],
+                             int64_t count) const {
+    constexpr int64_t kWidth = Vectors * kLanes;
+    alignas(kVectorBytes) T results[4 * kLanes];
+    (*this)(sums, results);
+    const hn::CappedTag<T, kWidth> d;
+    QMILL_UNROLL for (int r = 0; r < 4 / Vectors; ++r) {
+      if (HWY_UNLIKELY(count < kWidth)) {
+        CopyFew<kWidth>(results + r * kWidth, count, rows[r]);
+        continue;
+      }
+      QMILL_UNROLL for (size_t i = 0; i < kWidth; i += hn::MaxLanes(d)) {
+        hn::StoreU(hn::Load(d, results + r * kWidth + i), d, rows[r] + i);
+      }
+    }
+  }
+
  private:
   using D = hn::ScalableTag<T>;
 
-  HWY_INLINE IntVector Scaled(const Lane* const (&sums)[4], int i) const {
-    return scalers_[i % 2].Apply(hn::LoadU(I32(), sums[i]), zero_point_);
+  HWY_INLINE IntVector Scaled(const Sums& sums, int i) const {
+    return scalers_[i % Vectors].Apply(sums[i], zero_point_);
   }
   HWY_INLINE void Put(hn::Vec<D> results, T* out) const {
-    hn::StoreU(hn::Clamp(results, min_, max_), D(), out);
+    if constexpr (std::is_same_v<T, float>) {
+      hn::StoreU(ClipFloats(results, min_, max_), D(), out);
+    } else {
+      hn::StoreU(hn::Clamp(results, min_, max_), D(), out);
+    }
   }
 
-  std::conditional_t<Mode == Rounding::kPlainLine ||
-                         Mode == Rounding::kSignedLine,
-                     LineScaler<Mode>, Scaler<Mode>>
-      scalers_[2];
+  Scaler<Mode> scalers_[Vectors];
   IntVector zero_point_;
   hn::Vec<I16> word_zero_point_;
   hn::Vec<D> min_;
@@ -207,9 +220,8 @@ template <typename T, Rounding Mode, int Vectors>
 HWY_NOINLINE void StoreColumns(const Epilogue& epilogue, const Tile& tile,
                                int64_t channel) {
   constexpr int64_t kRows = 4 / Vectors;
-  constexpr int64_t kWidth = Vectors * kLanes;
-  const int64_t ratio = tile.first_ratio + channel;
-  const Finisher<T, Mode> finish(epilogue, ratio, ratio + kWidth - kLanes);
+  const hn::ScalableTag<LaneOf<T>> d;
+  const Finisher<T, Mode, Vectors> finish(epilogue, tile.first_ratio + channel);
   const auto* sums = static_cast<const LaneOf<T>*>(tile.sums) + channel;
   T* out = reinterpret_cast<T*>(tile.out) + channel;
   const int32_t* offsets = tile.row_offsets;
@@ -220,45 +232,57 @@ HWY_NOINLINE void StoreColumns(const Epilogue& epilogue, const Tile& tile,
   const int64_t advance = tile.rows >= kRows ? kRows : 1;
   const int64_t last = tile.rows - advance;
   for (int64_t row = 0;; row = std::min(row + advance, last)) {
-    const LaneOf<T>* from[4];
+    const LaneOf<T>* first = sums + row * stride;
+    hn::Vec<decltype(d)> loaded[4];
+    T* rows[kRows];
     QMILL_UNROLL for (int i = 0; i < 4; ++i) {
-      from[i] =
-          sums + (row + i / Vectors * step) * stride + i % Vectors * kLanes;
+      loaded[i] = hn::LoadU(
+          d, first + i / Vectors * step * stride + i % Vectors * kLanes);
+      rows[i / Vectors] = out + offsets[row + i / Vectors * step];
     }
-    alignas(kVectorBytes) T results[4 * kLanes];
-    finish(from, results);
-    if (HWY_LIKELY(count >= kWidth)) {
-      QMILL_UNROLL for (int i = 0; i < kRows; ++i) {
-        T* to = out + offsets[row + i * step];
-        const hn::CappedTag<T, kWidth> d;
-        QMILL_UNROLL for (size_t j = 0; j < kWidth; j += hn::MaxLanes(d)) {
-          hn::StoreU(hn::Load(d, results + i * kWidth + j), d, to + j);
-        }
-      }
-    } else {
-      for (int i = 0; i < kRows; ++i) {
-        CopyFew<kWidth>(results + i * kWidth, count,
-                        out + offsets[row + i * step]);
-      }
-    }
+    finish(loaded, rows, count);
     if (row == last) return;
   }
+}
+
+template <typename Lane, typename Finish, typename T>
+HWY_INLINE void FinishGroup(const Finish& finish, const Lane* sums, T* out) {
+  const hn::ScalableTag<Lane> d;
+  finish({hn::LoadU(d, sums), hn::LoadU(d, sums + kLanes),
+          hn::LoadU(d, sums + 2 * kLanes), hn::LoadU(d, sums + 3 * kLanes)},
+         out);
 }
 
 template <typename T, Rounding Mode>
 HWY_NOINLINE void StoreRunAs(const Epilogue& epilogue, const LaneOf<T>* sums,
                              int64_t count, T* out) {
   constexpr int64_t kGroup = 4 * kLanes;
-  const Finisher<T, Mode> finish(epilogue, 0, 0);
+  const Finisher<T, Mode, 1> finish(epilogue, 0);
   for (; count >= kGroup; count -= kGroup, sums += kGroup, out += kGroup) {
-    finish({sums, sums + kLanes, sums + 2 * kLanes, sums + 3 * kLanes}, out);
+    FinishGroup(finish, sums, out);
   }
   if (count == 0) return;
-  const LaneOf<T>* from[4];
-  for (int i = 0; i < 4; ++i) from[i] = sums + std::min(i * kLanes, count);
+  const hn::ScalableTag<LaneOf<T>> d;
+  hn::Vec<decltype(d)> rest[4];
+  QMILL_UNROLL for (int i = 0; i < 4; ++i) {
+    rest[i] = hn::LoadU(d, sums + std::min(i * kLanes, count));
+  }
   T results[kGroup];
-  finish(from, results);
-  std::memcpy(out, results, count * sizeof(T));
+  finish(rest, results);
+  CopyFew<kGroup>(results, count, out);
+}
+
+// For a tile of one row, whose ratios are each used once. Returns how many
+// channels it stored.
+HWY_NOINLINE int64_t StoreOnlyRow(const Epilogue& epilogue, const Tile& tile) {
+  int8_t* out = reinterpret_cast<int8_t*>(tile.out) + tile.row_offsets[0];
+  int64_t c = 0;
+  for (; c + 4 * kLanes <= tile.channels; c += 4 * kLanes) {
+    FinishGroup(
+        Finisher<int8_t, Rounding::kSigned, 4>(epilogue, tile.first_ratio + c),
+        static_cast<const int32_t*>(tile.sums) + c, out + c);
+  }
+  return c;
 }
 
 // Calls visit<T, Mode>(). Only int8 has a loop for each short form.
@@ -267,13 +291,10 @@ HWY_INLINE void VisitEpilogue(const Epilogue& epilogue, bool has_lines,
                               Visitor visit) {
   using enum Rounding;
   const Rounding mode = epilogue.ratios.rounding;
-  if (epilogue.element == Element::kInt8 && mode == kPlain) {
-    return has_lines ? visit.template operator()<int8_t, kPlainLine>()
-                     : visit.template operator()<int8_t, kPlain>();
-  }
-  if (epilogue.element == Element::kInt8 && mode == kSigned) {
-    return has_lines ? visit.template operator()<int8_t, kSignedLine>()
-                     : visit.template operator()<int8_t, kSigned>();
+  if (epilogue.element == Element::kInt8) {
+    if (has_lines) return visit.template operator()<int8_t, kLine>();
+    if (mode == kPlain) return visit.template operator()<int8_t, kPlain>();
+    if (mode == kSigned) return visit.template operator()<int8_t, kSigned>();
   }
   VisitElement(epilogue.element, [&]<typename T>(T) HWY_ATTR {
     if constexpr (sizeof(T) < 4) {
@@ -287,7 +308,13 @@ HWY_INLINE void VisitEpilogue(const Epilogue& epilogue, bool has_lines,
 }
 
 void StoreTile(const Epilogue& epilogue, const Tile& tile) {
-  for (int64_t c = 0; c < tile.channels; c += 2 * kLanes) {
+  int64_t c = 0;
+  if (const Rounding mode = epilogue.ratios.rounding;
+      tile.rows == 1 && epilogue.element == Element::kInt8 &&
+      (mode == Rounding::kPlain || mode == Rounding::kSigned)) {
+    c = StoreOnlyRow(epilogue, tile);
+  }
+  for (; c < tile.channels; c += 2 * kLanes) {
     const bool has_two = c + kLanes < tile.channels;
     const int64_t ratio = tile.first_ratio + c;
     VisitEpilogue(

@@ -100,8 +100,9 @@ struct QuadSteps : PlainSums<int32_t> {
 #endif
 
 // Rows x Vectors sums stay in registers while the weights stream by.
-template <typename Steps, bool Depthwise, int Rows, int Vectors>
-HWY_INLINE void MultiplyRows(const PanelProduct& product, int64_t first_row) {
+template <typename Steps, bool Depthwise, int Rows, int Vectors, typename Sink>
+HWY_INLINE void MultiplyRows(const PanelProduct& product, int64_t first_row,
+                             const Sink& sink) {
   using Lane = typename Steps::Lane;
   constexpr int64_t kStepBytes = Vectors * Steps::kWeightBytes;
   const hn::ScalableTag<Lane> d;
@@ -153,47 +154,116 @@ HWY_INLINE void MultiplyRows(const PanelProduct& product, int64_t first_row) {
 #pragma GCC unroll 1
     for (; at != end; at += 4, weights += kStepBytes) step(weights, at);
   } while (++segment != last);
-  Lane* out = static_cast<Lane*>(product.sums) + first_row * 2 * kLanes;
+  hn::Vec<decltype(d)> whole[Rows][Vectors];
   QMILL_UNROLL for (int r = 0; r < Rows; ++r) {
     QMILL_UNROLL for (int v = 0; v < Vectors; ++v) {
-      hn::StoreU(Steps::Finish(sums[r][v], bias + v * kLanes), d,
-                 out + (2 * r + v) * kLanes);
+      whole[r][v] = Steps::Finish(sums[r][v], bias + v * kLanes);
     }
   }
+  sink.Take(whole, first_row);
 }
 
-template <typename Steps, bool Depthwise, int Vectors>
-HWY_NOINLINE void MultiplyAllRows(const PanelProduct product) {
+// A sink that leaves the sums in memory.
+class ToSums {
+ public:
+  HWY_INLINE explicit ToSums(const PanelProduct& product)
+      : sums_(static_cast<std::byte*>(product.sums)) {}
+
+  template <typename V, int Rows, int Vectors>
+  HWY_INLINE void Take(const V (&sums)[Rows][Vectors],
+                       int64_t first_row) const {
+    QMILL_UNROLL for (int r = 0; r < Rows; ++r) {
+      QMILL_UNROLL for (int v = 0; v < Vectors; ++v) {
+        StoreBytes(sums[r][v],
+                   sums_ + (2 * (first_row + r) + v) * kVectorBytes);
+      }
+    }
+  }
+
+ private:
+  std::byte* sums_;
+};
+
+// A sink that stores results, for a panel of whole vectors.
+template <typename T, Rounding Mode, int Vectors>
+class ToResults {
+ public:
+  HWY_INLINE explicit ToResults(const PanelProduct& product)
+      : finish_(*product.epilogue, product.tile->first_ratio),
+        out_(reinterpret_cast<T*>(product.tile->out)),
+        offsets_(product.tile->row_offsets) {}
+
+  template <typename V, int Rows>
+  HWY_INLINE void Take(const V (&sums)[Rows][Vectors],
+                       int64_t first_row) const {
+    QMILL_UNROLL for (int first = 0; first < Rows; first += 4 / Vectors) {
+      V group[4];
+      T* rows[4 / Vectors];
+      QMILL_UNROLL for (int i = 0; i < 4; ++i) {
+        // The last row fills a short group.
+        const int r = std::min(first + i / Vectors, Rows - 1);
+        group[i] = sums[r][i % Vectors];
+        rows[i / Vectors] = out_ + offsets_[first_row + r];
+      }
+      finish_(group, rows, Vectors * kLanes);
+    }
+  }
+
+ private:
+  Finisher<T, Mode, Vectors> finish_;
+  T* out_;
+  const int32_t* offsets_;
+};
+
+template <typename Steps, bool Depthwise, int Vectors, typename Sink>
+HWY_NOINLINE void MultiplyAllRows(const PanelProduct& shared) {
+  const PanelProduct product = shared;
+  const Sink sink(product);
   int64_t row = 0;
   // Twelve sums, two weights, an input and a product fill 16 registers. One or
   // two rows alone are slow, so 7 and 8 are split otherwise.
   for (; row + 9 <= product.rows || row + 6 == product.rows; row += 6) {
-    MultiplyRows<Steps, Depthwise, 6, Vectors>(product, row);
+    MultiplyRows<Steps, Depthwise, 6, Vectors>(product, row, sink);
   }
   for (; row + 4 <= product.rows; row += 4) {
-    MultiplyRows<Steps, Depthwise, 4, Vectors>(product, row);
+    MultiplyRows<Steps, Depthwise, 4, Vectors>(product, row, sink);
   }
   if (row + 3 == product.rows) {
-    return MultiplyRows<Steps, Depthwise, 3, Vectors>(product, row);
+    return MultiplyRows<Steps, Depthwise, 3, Vectors>(product, row, sink);
   }
   for (; row < product.rows; ++row) {
-    MultiplyRows<Steps, Depthwise, 1, Vectors>(product, row);
+    MultiplyRows<Steps, Depthwise, 1, Vectors>(product, row, sink);
   }
 }
 
 template <typename Steps, bool Depthwise>
 void MultiplyPanel(const PanelProduct& product) {
-  if (product.vectors == 1)
-    return MultiplyAllRows<Steps, Depthwise, 1>(product);
-  MultiplyAllRows<Steps, Depthwise, 2>(product);
+  const Tile* tile = product.tile;
+  if (tile != nullptr && tile->channels == 2 * kLanes) {
+    if constexpr (std::is_same_v<Steps, FloatSteps>) {
+      return MultiplyAllRows<Steps, Depthwise, 2,
+                             ToResults<float, Rounding::kNone, 2>>(product);
+    } else if (HaveLines(product.epilogue->ratios, tile->first_ratio,
+                         tile->first_ratio + kLanes)) {
+      return MultiplyAllRows<Steps, Depthwise, 2,
+                             ToResults<int8_t, Rounding::kLine, 2>>(product);
+    }
+  }
+  if (product.vectors == 1) {
+    MultiplyAllRows<Steps, Depthwise, 1, ToSums>(product);
+  } else {
+    MultiplyAllRows<Steps, Depthwise, 2, ToSums>(product);
+  }
+  if (tile != nullptr) StoreTile(*product.epilogue, *tile);
 }
 
 void MultiplyFewRows(const PanelProduct& product) {
   for (int64_t row = 0; row < product.rows; ++row) {
     if (product.vectors == 1) {
-      MultiplyRows<BytePairSteps, false, 1, 1>(product, row);
+      MultiplyRows<BytePairSteps, false, 1, 1>(product, row, ToSums(product));
     } else {
-      MultiplyRows<BytePairSteps, false, 1, 2>(product, row);
+      MultiplyRows<BytePairSteps, false, 1, 2>(product, row, ToSums(product));
     }
   }
+  if (product.tile != nullptr) StoreTile(*product.epilogue, *product.tile);
 }
