@@ -8,3 +8,5 @@ qmill_add_plugin(ev
   USES qmill::ir qmill::backends)
 
 install(TARGETS qmill_plugin_mla qmill_plugin_ev DESTINATION lib/qmill/plugins)
+
+add_subdirectory(cmsis_nn)

@@ -5,6 +5,7 @@ source "$(dirname "$0")/common.sh"
 
 install_packages libonnx-testdata
 install_packages chromium fonts-dejavu-core
+install_packages gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm
 install_python
 install_python -arm # Arm's TOSA tools need an older NumPy.
 build_release

@@ -47,3 +47,4 @@ endforeach()
 
 add_subdirectory(onnx)
 add_subdirectory(prequantized)
+add_subdirectory(cortex_m)

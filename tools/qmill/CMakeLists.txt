@@ -9,5 +9,5 @@ qmill_enable_plugins(qmill
   qmill::data qmill::native qmill::netron qmill::onnx qmill::tflite qmill::tosa)
 target_link_libraries(qmill PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_compile_definitions(qmill PRIVATE QMILL_VERSION="${PROJECT_VERSION}")
-add_dependencies(qmill qmill_plugin_mla qmill_plugin_ev)
+add_dependencies(qmill qmill_plugin_mla qmill_plugin_ev qmill_plugin_cmsis_nn)
 install(TARGETS qmill DESTINATION bin)

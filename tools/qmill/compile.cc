@@ -111,6 +111,9 @@ absl::Status Opt(const Arguments& arguments) {
 
 absl::Status Export(const Arguments& arguments) {
   QMILL_ASSIGN_OR_RETURN(const auto workspace, Workspace::Open(arguments));
+  if (!workspace->registry().Find<FormatDef>(arguments.format).ok()) {
+    QMILL_RETURN_IF_ERROR(workspace->LoadBundledPlugins());
+  }
   QMILL_ASSIGN_OR_RETURN(const Graph graph, workspace->Read(arguments.model));
   return WriteModel(
       graph, arguments.format, arguments.output, arguments.format_options,

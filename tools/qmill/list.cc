@@ -29,7 +29,7 @@ void PrintOptions(const std::vector<OptionSpec>& specs,
 
 absl::Status List(const Arguments& arguments) {
   QMILL_ASSIGN_OR_RETURN(const auto workspace, Workspace::Open(arguments));
-  QMILL_RETURN_IF_ERROR(workspace->LoadStandardPlugins());
+  QMILL_RETURN_IF_ERROR(workspace->LoadBundledPlugins());
   const Registry& registry = workspace->registry();
   if (arguments.topic == "ops") {
     for (const OpDef* op : registry.ops()) Row(op->name(), op->summary());

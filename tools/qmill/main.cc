@@ -105,6 +105,11 @@ class CommandLine {
     AddFormatFlag(convert, "--tosa-version", "version", "TOSA: 1.0 or 0.80");
     AddFormatFlag(convert, "--channels-last", "channels_last",
                   "TFLite: make NCHW images NHWC: inputs, outputs or both");
+    AddFormatFlag(convert, "--name", "name", "C: the files' name and prefix");
+    AddFormatFlag(convert, "--kernels", "kernels", "C: builtin or cmsis-nn");
+    AddFormatFlag(convert, "--cpu", "cpu", "C: the core, such as cortex-m4");
+    AddFormatFlag(convert, "--ram", "ram",
+                  "C: the arena's budget, such as 64K");
 
     CLI::App& opt =
         AddModelCommand("opt", "Run passes, and print text IR", Opt);

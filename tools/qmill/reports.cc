@@ -74,6 +74,16 @@ Json Port(const std::string& name, const TensorType& type) {
   return port;
 }
 
+// The whole numbers that a backend's passes have noted on a region.
+std::map<std::string, int64_t> FiguresOf(const Node& region) {
+  std::map<std::string, int64_t> figures;
+  for (const auto& [key, value] : region.spec().annotations) {
+    if (const auto* number = std::get_if<int64_t>(&value))
+      figures[key] = *number;
+  }
+  return figures;
+}
+
 Json Inspection(const Graph& graph, const GraphCounts& counts,
                 int64_t arena_bytes) {
   Json inputs = Json::array();
@@ -92,6 +102,7 @@ Json Inspection(const Graph& graph, const GraphCounts& counts,
                        {"input_bytes", region.input_bytes},
                        {"output_bytes", region.output_bytes},
                        {"wide_tensors", region.wide_tensors}});
+    regions.back().update(Json(FiguresOf(*region.region)));
   }
   return {
       {"inputs", inputs},
@@ -168,6 +179,8 @@ void PrintInspection(const Graph& graph, int64_t arena_bytes, bool as_json) {
                          region.region->name(), region.region->backend(),
                          region.nodes, region.macs, Size(region.input_bytes),
                          Size(region.output_bytes)));
+    const auto figures = FiguresOf(*region.region);
+    if (!figures.empty()) Line("", Tally(figures));
   }
   PrintReasons("in float", counts.left_in_float, annotation::kWhyFloat);
   PrintReasons("elsewhere", counts.fallbacks, annotation::kWhyFallback);

@@ -50,6 +50,14 @@ absl::Status Workspace::LoadStandardPlugins() {
   return Pipeline::Load(kDefaultPipeline, plugins_).status();
 }
 
+absl::Status Workspace::LoadBundledPlugins() {
+  QMILL_ASSIGN_OR_RETURN(const auto pipelines, Pipeline::ListBuiltIn());
+  for (const Pipeline::BuiltIn& pipeline : pipelines) {
+    QMILL_RETURN_IF_ERROR(Pipeline::Load(pipeline.name, plugins_).status());
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Graph> Workspace::Read(const std::string& path) {
   ReadOptions options = arguments_.read;
   options.load_plugin = [this](const std::string& name) {

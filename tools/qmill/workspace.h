@@ -29,6 +29,8 @@ class Workspace {
   PluginLoader& plugins() { return plugins_; }
   // Those of the default pipeline.
   absl::Status LoadStandardPlugins();
+  // Those of every built-in pipeline.
+  absl::Status LoadBundledPlugins();
 
   absl::StatusOr<Graph> Read(const std::string& path);
   // The same, simplified for speed if it is a float source model.

@@ -1,0 +1,11 @@
+description: int8 with integer inputs and outputs, to export as C for Cortex-M
+plugins: [cmsis_nn]
+passes:
+  - simplify
+  - drop-float-io
+  - calibrate: {method: mse}
+  - quantize: {activations: int8, io: integer}
+  - hoist-requantize
+  - fuse-requantize
+  - partition: {backends: [cmsis_nn, cpu]}
+  - size-firmware

@@ -1,0 +1,19 @@
+# The plugin carries the text of its C kernels, to copy into what it writes.
+set(kernels
+  any_conv base binary conv depthwise filter layer_norm library pool quantize
+  resize softmax softmax16 softmax8 stage window)
+set(entries "")
+foreach(kernel ${kernels})
+  file(READ kernels/${kernel}.inc text)
+  string(APPEND entries "{\"${kernel}\", R\"kernel(${text})kernel\"},\n")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS kernels/${kernel}.inc)
+endforeach()
+file(CONFIGURE OUTPUT kernel_texts.inc CONTENT "@entries@" @ONLY)
+
+qmill_add_plugin(cmsis_nn
+  SOURCES
+    arena.cc builtin.cc builtin_layers.cc float_io.cc layer.cc library.cc plugin.cc
+    program.cc
+  USES qmill::ir qmill::analysis qmill::backends)
+target_include_directories(qmill_plugin_cmsis_nn PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+install(TARGETS qmill_plugin_cmsis_nn DESTINATION lib/qmill/plugins)

@@ -1,0 +1,520 @@
+// The table of operators, and the layers that are plain loop nests.
+
+#include "builtin.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+
+#include "absl/strings/ascii.h"
+
+namespace qmill::cmsis_nn {
+namespace {
+
+using enum ScalarType;
+
+// Keeps every index and size of the C code within 32 bits.
+constexpr int64_t kMaxBytes = 1 << 28;
+constexpr int64_t kMaxPoolTaps = 1 << 15;
+
+// Declares the node's stage, and gives a function that stores a value through
+// it at an offset of the result.
+auto DeclareStage(Layer& layer, ScalarType raw = kInt32) {
+  layer.Use("stage");
+  layer.Line("static const qm_stage stage = $0;", StageOf(layer.node()));
+  return [&layer, raw, ratios = DeclareRatios(layer)](const std::string& value,
+                                                      const std::string& at) {
+    const std::string channel =
+        ratios == "NULL"
+            ? "0"
+            : absl::StrCat("(", at, ") % ", layer.node().tensor().channels());
+    layer.Line("$0(&stage, $1, $2, $3, y, $4);",
+               raw == kInt48 ? "qm_put48" : "qm_put", ratios, channel, value,
+               at);
+  };
+}
+
+std::string Less(const std::string& value, int64_t zero_point) {
+  if (zero_point == 0) return value;
+  return absl::StrCat("(", value, zero_point < 0 ? " + " : " - ",
+                      std::abs(zero_point), ")");
+}
+
+// Gives `body` each element of the broadcast operands, and then the offset of
+// the result's.
+void ForEachElement(Layer& layer,
+                    const std::function<void(const Offsets&)>& body) {
+  const Node& node = layer.node();
+  std::vector<Ints> strides;
+  for (const Node* operand : node.operands()) {
+    strides.push_back(StridesOf(operand->shape(), node.shape()));
+  }
+  strides.push_back(StridesOf(node.shape()));
+  layer.ForEach(LoopsOver(node.shape(), strides), strides.size(),
+                [&](Offsets at) {
+                  for (size_t i = 0; i + 1 < at.size(); ++i) {
+                    at[i] = absl::StrCat(layer.Operand(i), "[", at[i], "]");
+                  }
+                  body(at);
+                });
+}
+
+void WriteArithmetic(Layer& layer) {
+  const Node& node = layer.node();
+  std::vector<Ints> strides = {StridesOf(node.operand(0).shape(), node.shape()),
+                               StridesOf(node.operand(1).shape(), node.shape()),
+                               StridesOf(node.shape())};
+  if (!RatiosOf(node).empty()) {
+    strides.push_back(StridesOf({node.tensor().channels()}, node.shape()));
+  }
+  Loops loops = LoopsOver(node.shape(), strides);
+  Loop run{1, {0, 0}};
+  if (!loops.empty()) {
+    run = loops.back();
+    loops.pop_back();
+  }
+  const auto operand = [&](size_t i) {
+    const bool sums = !node.Is("mul");
+    return Braced(run.steps[i], node.IntList("input_zero_points")[i],
+                  sums ? node.IntList("input_multipliers")[i] : 0,
+                  sums ? node.IntList("input_shifts")[i] : 31);
+  };
+  const ScalarType type = node.operand(0).scalar();
+  layer.Use("stage");
+  layer.Use("binary");
+  layer.Line(
+      "static const qm_binary run = {\n    QM_$0, $1, $2, $3, $4, $5,\n    "
+      "$6};",
+      absl::AsciiStrToUpper(node.op().name()), TypeTag(type), run.count,
+      AddLeftShift(type), operand(0), operand(1), StageOf(node));
+  const std::string a = layer.Operand(0);
+  const std::string b = layer.Operand(1);
+  const std::string ratios = DeclareRatios(layer);
+  layer.ForEach(loops, 3, [&](const Offsets& at) {
+    layer.Line("qm_combine(&run, $0 + $1, $2 + $3, $4, y + $5);", a, at[0], b,
+               at[1], ratios, at[2]);
+  });
+}
+
+void WritePrelu(Layer& layer) {
+  const auto put = DeclareStage(layer);
+  ForEachElement(layer, [&](const Offsets& x) {
+    layer.Line("const int32_t value = $0;",
+               Less(x[0], layer.node().IntList("input_zero_points")[0]));
+    put(absl::StrCat("value * (value < 0 ? ", x[1], " : ",
+                     1 << kSlopeFractionBits, ")"),
+        x[2]);
+  });
+}
+
+void WriteExtreme(Layer& layer) {
+  ForEachElement(layer, [&](const Offsets& x) {
+    layer.Line("y[$0] = $1 $3 $2 ? $1 : $2;", x[2], x[0], x[1],
+               layer.node().Is("maximum") ? ">" : "<");
+  });
+}
+
+void WriteClip(Layer& layer) {
+  const Node& node = layer.node();
+  const Range all = RangeOf(node.scalar());
+  const auto bound = [&](const char* name) {
+    return static_cast<int64_t>(std::clamp(node.Float(name), all.min, all.max));
+  };
+  ForEachElement(layer, [&](const Offsets& x) {
+    layer.Line("y[$0] = ($1)qm_min(qm_max($2, $3), $4);", x[1],
+               CType(node.scalar()), x[0], bound("min"), bound("max"));
+  });
+}
+
+void WriteCast(Layer& layer) {
+  const ScalarType to = layer.node().scalar();
+  ForEachElement(layer, [&](const Offsets& x) {
+    layer.Line("y[$0] = ($1)$2;", x[1], to == kBool ? "_Bool" : CType(to),
+               x[0]);
+  });
+}
+
+void WriteRequantize(Layer& layer) {
+  const auto put = DeclareStage(layer, layer.node().operand(0).scalar());
+  ForEachElement(layer, [&](const Offsets& x) { put(x[0], x[1]); });
+}
+
+void WriteTable(Layer& layer) {
+  const Node& node = layer.node();
+  const ScalarType type = node.operand(0).scalar();
+  layer.Operand(0);
+  layer.Table("table", node.TensorAttr("table"));
+  const auto put = DeclareStage(layer);
+  ForEachElement(layer, [&](const Offsets& x) {
+    layer.Line("const int32_t index = $0;",
+               Less(x[0], IntegerRangeOf(type).min));
+    if (type != kInt16) return put("table[index]", x[1]);
+    layer.Line("const int16_t *entry = table + (index >> 7);");
+    put("entry[0] * 128 + (entry[1] - entry[0]) * (index & 127)", x[1]);
+  });
+}
+
+// Gives the scale for the element at an offset of `type`.
+auto DeclareScales(Layer& layer, const TensorType& type) {
+  const Quantization& q = type.quantization;
+  std::string channel;
+  if (q.per_channel()) {
+    const std::vector<float> scales(q.scales.begin(), q.scales.end());
+    layer.Table("scales",
+                Tensor::FromFloats({kFloat32, {std::ssize(scales)}}, scales));
+    channel = absl::StrCat(") / ", StridesOf(type.shape)[q.axis], " % ",
+                           scales.size(), "]");
+  }
+  return [channel, scale = FloatLiteral(q.scale())](const std::string& at) {
+    return channel.empty() ? scale : absl::StrCat("scales[(", at, channel);
+  };
+}
+
+void WriteQuantize(Layer& layer) {
+  const Node& node = layer.node();
+  const IntegerRange range = IntegerRangeOf(node.scalar(), node.Int("bits"));
+  const auto scale = DeclareScales(layer, node.tensor());
+  layer.Use("quantize");
+  ForEachElement(layer, [&](const Offsets& x) {
+    layer.Line("const int64_t steps = qm_round($0 / $1, $2);", x[0],
+               scale(x[1]), node.String("ties") == "even" ? 1 : 0);
+    layer.Line("y[$0] = ($1)qm_clamp64($2, $3, $4);", x[1],
+               CType(node.scalar()),
+               Less("steps", -node.tensor().quantization.zero_point()),
+               range.min, range.max);
+  });
+}
+
+void WriteDequantize(Layer& layer) {
+  const TensorType& type = layer.node().operand(0).tensor();
+  const auto scale = DeclareScales(layer, type);
+  ForEachElement(layer, [&](const Offsets& x) {
+    layer.Line("y[$0] = (float)$1 * $2;", x[1],
+               Less(x[0], type.quantization.zero_point()), scale(x[1]));
+  });
+}
+
+void WriteReduction(Layer& layer) {
+  const Node& node = layer.node();
+  const Shape& shape = node.operand(0).shape();
+  Shape reduced(shape.size(), 1);
+  for (const int64_t axis : node.IntList("axes")) reduced[axis] = shape[axis];
+  const std::string x = layer.Operand(0);
+  const bool sums = node.Is("mean");
+  const auto put = DeclareStage(layer);
+  const Loops kept =
+      LoopsOver(node.shape(), {StridesOf(shape), StridesOf(node.shape())});
+  layer.ForEach(kept, 2, [&](const Offsets& at) {
+    layer.Line("int32_t result = $0;",
+               sums ? "0" : absl::StrCat(x, "[", at[0], "]"));
+    layer.ForEach(
+        LoopsOver(reduced, {StridesOf(shape)}), 1, [&](const Offsets& within) {
+          const std::string value =
+              absl::StrCat(x, "[", at[0], " + ", within[0], "]");
+          if (sums) {
+            layer.Line("result = (int32_t)((int64_t)result + $0);",
+                       Less(value, node.Int("input_zero_point")));
+          } else {
+            layer.Line("result = $0(result, $1);",
+                       node.Is("reduce_max") ? "qm_max" : "qm_min", value);
+          }
+        });
+    put("result", at[1]);
+  });
+}
+
+void WriteArgExtreme(Layer& layer) {
+  const Node& node = layer.node();
+  const AxisSplit split = AxisSplit::Of(node);
+  const auto [outer, size, inner] = split;
+  const std::string beats = absl::StrCat(node.Is("arg_max") ? ">" : "<",
+                                         node.Int("last") != 0 ? "=" : "");
+  layer.ForEach(LoopsOver({outer, inner}, {{size * inner, 1}, {inner, 1}}), 2,
+                [&](const Offsets& at) {
+                  layer.Line(
+                      "int32_t best = 0;\n"
+                      "for (int32_t k = 1; k < $0; ++k) {\n"
+                      "  if ($1[$2 + k * $3] $4 $1[$2 + best * $3]) best = k;\n"
+                      "}\n"
+                      "y[$5] = best;",
+                      split.size, layer.Operand(0), at[0], split.inner, beats,
+                      at[1]);
+                });
+}
+
+void WriteMatmul(Layer& layer) {
+  const Node& node = layer.node();
+  const int64_t depth = node.operand(0).tensor().channels();
+  const int64_t columns = node.tensor().channels();
+  // The result's rows follow `a` alone, and its columns `b` alone.
+  const auto strides = [&](int64_t i, int64_t row, int64_t column) {
+    Shape frame = node.shape();
+    std::copy_n(node.operand(i).shape().end() - 2, 2, frame.end() - 2);
+    Ints steps = StridesOf(node.operand(i).shape(), frame);
+    steps.end()[-2] = row;
+    steps.end()[-1] = column;
+    return steps;
+  };
+  const ScalarType raw = AccumulatorOf(node.operand(0).scalar());
+  const Ints& zero_points = node.IntList("input_zero_points");
+  const std::string a = layer.Operand(0);
+  const std::string b = layer.Operand(1);
+  const auto put = DeclareStage(layer, raw);
+  const Loops loops = LoopsOver(
+      node.shape(),
+      {strides(0, depth, 0), strides(1, 0, 1), StridesOf(node.shape())});
+  layer.ForEach(loops, 3, [&](const Offsets& at) {
+    layer.Line(
+        "u$0 sum = 0;\n"
+        "for (int32_t k = 0; k < $1; ++k) sum += (u$0)($2 * $3);",
+        CType(raw), depth,
+        Less(absl::StrCat(a, "[", at[0], " + k]"), zero_points[0]),
+        Less(absl::StrCat(b, "[", at[1], " + k * ", columns, "]"),
+             zero_points[1]));
+    put(absl::StrCat("(", CType(raw), ")sum"), at[2]);
+  });
+}
+
+void WriteLayerNorm(Layer& layer) {
+  const Node& node = layer.node();
+  const int64_t size = node.tensor().channels();
+  for (const int i : {0, 1, 2}) layer.Operand(i);
+  const std::string ratios = DeclareRatios(layer);
+  layer.Use("stage");
+  layer.Use("layer_norm");
+  layer.Line("static const qm_stage stage = $0;", StageOf(node));
+  layer.ForEach(
+      LoopsOver({node.tensor().elements() / size}, {{size}}), 1,
+      [&](const Offsets& at) {
+        layer.Line(
+            "qm_layer_norm($0, $1, $2, &stage, x0 + $3, x1, x2, $4, y + $3);",
+            TypeTag(node.operand(0).scalar()), size, node.Int("epsilon_steps"),
+            at[0], ratios);
+      });
+}
+
+void WriteResize(Layer& layer) {
+  const Node& node = layer.node();
+  const Shape& from = node.operand(0).shape();
+  layer.Use("resize");
+  for (const int i : {0, 1}) {
+    layer.Line(
+        "static const qm_sampler $0 = $1;", i == 0 ? "rows" : "columns",
+        Braced(from[i + 1], node.shape()[i + 1], node.IntList("steps")[i],
+               node.IntList("offsets")[i], node.IntList("denominators")[i]));
+  }
+  layer.ForEach(
+      LoopsOver({from[0]},
+                {{StridesOf(from)[0]}, {StridesOf(node.shape())[0]}}),
+      2, [&](const Offsets& at) {
+        layer.Line("qm_resize($0, $1, $2, &rows, &columns, $3 + $4, y + $5);",
+                   TypeTag(node.scalar()),
+                   node.String("mode") == "linear" ? 1 : 0, from[3],
+                   layer.Operand(0), at[0], at[1]);
+      });
+}
+
+// Where the elements of a block lie in a tensor.
+struct Placement {
+  std::string start;
+  Ints strides;
+};
+
+std::string From(const std::string& tensor, int64_t offset) {
+  return offset == 0 ? tensor : absl::StrCat("(", tensor, " + ", offset, ")");
+}
+
+void Copy(Layer& layer, const Shape& block, const Placement& from,
+          const Placement& to) {
+  Loops loops = LoopsOver(block, {from.strides, to.strides});
+  int64_t run = 0;
+  if (!loops.empty() && loops.back().steps == Ints{1, 1}) {
+    run = loops.back().count;
+    loops.pop_back();
+  }
+  layer.ForEach(loops, 2, [&](const Offsets& at) {
+    layer.Line(run > 0 ? "memcpy($0 + $1, $2 + $3, $4);" : "$0[$1] = $2[$3];",
+               to.start, at[1], from.start, at[0],
+               run * SizeOf(layer.node().scalar()));
+  });
+}
+
+void Collect(Layer& layer, int64_t offset, const Ints& strides) {
+  const Shape& shape = layer.node().shape();
+  Copy(layer, shape, {From(layer.Operand(0), offset), strides},
+       {"y", StridesOf(shape)});
+}
+
+void Place(Layer& layer, int64_t operand, int64_t offset) {
+  const TensorType& x = layer.node().operand(operand).tensor();
+  if (x.elements() == 0) return;
+  Copy(layer, x.shape, {layer.Operand(operand), StridesOf(x.shape)},
+       {From("y", offset), StridesOf(layer.node().shape())});
+}
+
+void WriteTranspose(Layer& layer) {
+  const Ints dense = StridesOf(layer.node().operand(0).shape());
+  Ints strides = layer.node().IntList("permutation");
+  for (int64_t& axis : strides) axis = dense[axis];
+  Collect(layer, 0, strides);
+}
+
+void WriteSlice(Layer& layer) {
+  const Node& node = layer.node();
+  Ints strides = StridesOf(node.operand(0).shape());
+  int64_t offset = 0;
+  for (size_t i = 0; i < strides.size(); ++i) {
+    offset += node.IntList("begin")[i] * strides[i];
+    strides[i] *= node.IntList("steps")[i];
+  }
+  Collect(layer, offset, strides);
+}
+
+void WriteBroadcast(Layer& layer) {
+  const Node& node = layer.node();
+  Collect(layer, 0, StridesOf(node.operand(0).shape(), node.shape()));
+}
+
+void WriteConcat(Layer& layer) {
+  const Node& node = layer.node();
+  const int64_t axis = node.Int("axis");
+  int64_t position = 0;
+  for (int64_t i = 0; i < std::ssize(node.operands()); ++i) {
+    Place(layer, i, position * StridesOf(node.shape())[axis]);
+    position += node.operand(i).shape()[axis];
+  }
+}
+
+void WritePad(Layer& layer) {
+  const Node& node = layer.node();
+  const Tensor& fill = node.TensorAttr("fill");
+  layer.Line("for (int32_t i = 0; i < $0; ++i) y[i] = $1;",
+             node.tensor().elements(),
+             IsFloat(fill.scalar()) ? FloatLiteral(fill.ToFloats()[0])
+                                    : IntegerLiteral(fill.ToInts()[0]));
+  const Ints strides = StridesOf(node.shape());
+  Place(layer, 0,
+        std::inner_product(strides.begin(), strides.end(),
+                           node.IntList("before").begin(), int64_t{0}));
+}
+
+void WriteGather(Layer& layer) {
+  const Node& node = layer.node();
+  const AxisSplit split = AxisSplit::Of(node);
+  const int64_t count = node.operand(1).tensor().elements();
+  const std::string x = layer.Operand(0);
+  layer.ForEach(
+      LoopsOver({count}, {{1}, {split.inner}}), 2, [&](const Offsets& at) {
+        layer.Line("$0 index = $1[$2];", CType(node.operand(1).scalar()),
+                   layer.Operand(1), at[0]);
+        layer.Line("if (index < 0) index += $0;", split.size);
+        layer.FailIf(absl::StrCat("index < 0 || index >= ", split.size),
+                     "QM_INDEX_ERROR");
+        Copy(layer, {split.outer, split.inner},
+             {absl::StrCat("(", x, " + index * ", split.inner, ")"),
+              {split.size * split.inner, 1}},
+             {absl::StrCat("(y + ", at[1], ")"), {count * split.inner, 1}});
+      });
+}
+
+// The types that an operator's first operand may have.
+enum class Takes : uint8_t { kNarrow, kIntegers, kAny };
+
+struct Operator {
+  void (*write)(Layer&);
+  Takes takes = Takes::kNarrow;
+};
+
+const Operator* FindOperator(const Node& node) {
+  static const auto* const kOperators = new std::map<std::string, Operator>{
+      {"add", {WriteArithmetic}},
+      {"arg_max", {WriteArgExtreme, Takes::kIntegers}},
+      {"arg_min", {WriteArgExtreme, Takes::kIntegers}},
+      {"avg_pool", {WritePool}},
+      {"broadcast", {WriteBroadcast, Takes::kAny}},
+      {"cast", {WriteCast, Takes::kIntegers}},
+      {"clip", {WriteClip}},
+      {"concat", {WriteConcat, Takes::kAny}},
+      {"conv2d", {WriteConvolution}},
+      {"dense", {WriteConvolution}},
+      {"dequantize", {WriteDequantize, Takes::kIntegers}},
+      {"gather", {WriteGather, Takes::kAny}},
+      {"layer_norm", {WriteLayerNorm}},
+      {"matmul", {WriteMatmul}},
+      {"max_pool", {WritePool}},
+      {"maximum", {WriteExtreme, Takes::kIntegers}},
+      {"mean", {WriteReduction}},
+      {"minimum", {WriteExtreme, Takes::kIntegers}},
+      {"mul", {WriteArithmetic}},
+      {"pad", {WritePad, Takes::kAny}},
+      {"prelu", {WritePrelu}},
+      {"quantize", {WriteQuantize, Takes::kAny}},
+      {"reduce_max", {WriteReduction}},
+      {"reduce_min", {WriteReduction}},
+      {"requantize", {WriteRequantize, Takes::kIntegers}},
+      {"rescale", {WriteRequantize}},
+      {"reshape", {nullptr, Takes::kAny}},
+      {"resize", {WriteResize}},
+      {"slice", {WriteSlice, Takes::kAny}},
+      {"softmax", {WriteSoftmax}},
+      {"sub", {WriteArithmetic}},
+      {"table", {WriteTable}},
+      {"transpose", {WriteTranspose, Takes::kAny}}};
+  const auto it = kOperators->find(node.op().name());
+  return it == kOperators->end() ? nullptr : &it->second;
+}
+
+absl::Status CheckConversion(const TensorType& type) {
+  const Quantization& q = type.quantization;
+  const int64_t shared = IsWide(type.scalar) ? 0 : q.zero_point();
+  QMILL_REQUIRE(
+      q.zero_points == Ints(q.scales.size(), shared),
+      "it converts only with one zero point, and a wide sum with none");
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status CheckTensor(const TensorType& type) {
+  QMILL_REQUIRE(!IsHalfFloat(type.scalar), "it has no ", NameOf(type.scalar));
+  QMILL_REQUIRE(type.bytes() <= kMaxBytes, ToString(type.shape),
+                " is over the limit of 256 MiB for a tensor");
+  return absl::OkStatus();
+}
+
+absl::Status CheckBuiltin(const Node& node) {
+  const Operator* op = FindOperator(node);
+  QMILL_REQUIRE(op != nullptr, "it has no kernel for ", node.op().name());
+  QMILL_RETURN_IF_ERROR(CheckTensor(node.tensor()));
+  for (const Node* operand : node.operands()) {
+    QMILL_RETURN_IF_ERROR(CheckTensor(operand->tensor()));
+    QMILL_REQUIRE(operand->tensor().elements() > 0 ||
+                      node.op().Has(kMovesData) ||
+                      node.tensor().elements() == 0,
+                  "an operand is empty");
+  }
+  const ScalarType type = node.operand(0).scalar();
+  QMILL_REQUIRE(op->takes == Takes::kAny || IsNarrow(type) ||
+                    (op->takes == Takes::kIntegers && !IsFloat(type)),
+                "it has no ", node.op().name(), " of ", NameOf(type));
+  if (op->write == WriteArithmetic) {
+    QMILL_REQUIRE(node.Has("input_zero_points"),
+                  "it has no arithmetic on integers without scales");
+  }
+  if (node.Is("cast")) {
+    QMILL_REQUIRE(!IsFloat(node.scalar()), "it has no cast to ",
+                  NameOf(node.scalar()));
+  }
+  if (node.Is("avg_pool")) {
+    QMILL_REQUIRE(Window::Of(node).taps() <= kMaxPoolTaps,
+                  "the window is over the limit of ", kMaxPoolTaps,
+                  " elements");
+  }
+  if (node.Is("quantize")) return CheckConversion(node.tensor());
+  if (node.Is("dequantize")) return CheckConversion(node.operand(0).tensor());
+  return absl::OkStatus();
+}
+
+void WriteBuiltin(Layer& layer) { FindOperator(layer.node())->write(layer); }
+
+}  // namespace qmill::cmsis_nn
