@@ -1,10 +1,11 @@
 """Runs the corpus's models as TOSA in Arm's reference model, and compiles with Vela.
 
-QMILL_CORPUS=... build/venv/bin/python bench/tosa.py [PATTERN]
+QMILL_CORPUS=... build/venv/bin/python bench/tosa.py [PATTERN [--set OPTION=VALUE]...]
 """
 
 import fnmatch
 import importlib
+import json
 import re
 import sys
 import tempfile
@@ -17,7 +18,6 @@ sys.path.append(str(Path(__file__).resolve().parent.parent / "tests/python"))
 arm = importlib.import_module("tosa_support")
 upgrade = importlib.import_module("tosa_upgrade").upgrade
 
-TINY = ("resnet8_int8", "kws_int8", "vww_int8", "ad_int8")
 FLOAT_TFLITE = {
     "resnet8_float": "cifar10/calib.npz",
     "kws_float": "kws/calib.npz",
@@ -75,55 +75,52 @@ def compare(source: Path, compiled: Path, folder: Path) -> list[object]:
     return [len(inputs[0]), expected.size, *((y != expected).sum() for y in judged)]
 
 
-def byte_rows(pattern: str, folder: Path) -> list[list[object]]:
-    rows: list[list[object]] = []
+def sources() -> dict[Path, list[object]]:
+    """Each model, with the flags that compile it."""
     tflite = corpus() / "tflite"
     integer = [*tflite.glob("*int8.tflite"), *tflite.glob("*16x8.tflite")]
-    floats = [tflite / f"{name}.tflite" for name in FLOAT_TFLITE]
-    compiled = folder / "model.qm"
-    for path in [*sorted(integer), *floats, *(m.path for m in MODELS.values())]:
-        if not fnmatch.fnmatch(path.name, pattern):
-            continue
-        if path.suffix == ".onnx":
-            MODELS[path.stem].compile(compiled, "-p", "tosa")
-        elif path in floats:
-            data = FLOAT_TFLITE[path.stem]
-            stored = path.with_suffix(".expected.npz")
-            calibration = corpus() / "data" / data if data else stored
-            qmill("compile", path, "-p", "tosa", "-c", calibration, "-o", compiled)
-        model = path if path in integer else compiled
-        rows.append([f"`{path.name}`", *compare(path, model, folder)])
-        print(*rows[-1], file=sys.stderr)
-    return rows
+    found: dict[Path, list[object]] = {path: [] for path in sorted(integer)}
+    for name, data in FLOAT_TFLITE.items():
+        path = tflite / f"{name}.tflite"
+        stored = path.with_suffix(".expected.npz")
+        found[path] = ["-c", corpus() / "data" / data if data else stored]
+    for model in MODELS.values():
+        found[model.path] = [*model.flags, "-c", model.data("calib")]
+    return found
 
 
-def vela_row(name: str, folder: Path) -> list[object]:
-    compiled, regions = folder / "model.qm", folder / name
-    target = ("--set", "partition.mla.target=ethos-u")
-    model = corpus() / "tflite" / f"{name}.tflite"
-    qmill("compile", model, "-p", "tosa", *target, "-o", compiled)
-    qmill("export", compiled, "-f", "tosa", "--set", "regions=mla", "-o", regions)
-    reports = "".join(arm.vela(path) for path in sorted(regions.glob("*.tosa")))
-    labels = ("NPU operators =", "CPU operators =", "Total SRAM used")
-    figures = [" + ".join(re.findall(rf"{x}\s+([\d.]+)", reports)) for x in labels]
-    return [f"`{name}`", len(list(regions.glob("*.tosa"))), *figures]
+def compile_regions(compiled: Path, folder: Path) -> list[object]:
+    """The regions, the operators left to the host, and what Vela reports."""
+    qmill("export", compiled, "-f", "tosa", "--set", "regions=mla", "-o", folder)
+    steps = json.loads((folder / "manifest.json").read_text())["steps"]
+    reports = [arm.vela(folder / step["file"]) for step in steps if step["file"]]
+    on_host = sum(len(step["operators"]) for step in steps if not step["file"])
+
+    def figures(label: str) -> list[float]:
+        return [float(x) for x in re.findall(rf"{label}\s+([\d.]+)", "".join(reports))]
+
+    on_npu = int(sum(figures("NPU operators =")))
+    return [len(reports), on_host, on_npu, round(max(figures("Total SRAM used")))]
 
 
 def main() -> None:
-    pattern = sys.argv[1] if len(sys.argv) > 1 else "*"
-    with tempfile.TemporaryDirectory() as temporary:
-        folder = Path(temporary)
-        judges = ["1.0", "0.80", "1.0 read back", "0.80 read back"]
-        print_table(["Model", "Samples", "Values", *judges], byte_rows(pattern, folder))
-        print()
-        print_table(
-            ["Model", "Regions", "NPU operators", "CPU operators", "SRAM, KiB"],
-            [
-                vela_row(n, folder)
-                for n in TINY
-                if fnmatch.fnmatch(f"{n}.tflite", pattern)
-            ],
-        )
+    pattern, *settings = sys.argv[1:] or ["*"]
+    pipeline = ["-p", "tosa", "--set", "partition.mla.target=ethos-u", *settings]
+    rows: list[list[object]] = []
+    for path, flags in sources().items():
+        if not fnmatch.fnmatch(path.name, pattern):
+            continue
+        with tempfile.TemporaryDirectory() as temporary:
+            folder = Path(temporary)
+            compiled = folder / "model.qm"
+            qmill("compile", path, *flags, *pipeline, "-o", compiled)
+            differences = compare(path, compiled, folder)
+            regions = compile_regions(compiled, folder / "regions")
+        rows.append([f"`{path.name}`", *differences, *regions])
+        print(*rows[-1], file=sys.stderr)
+    judges = ["1.0", "0.80", "1.0 read back", "0.80 read back"]
+    on_u55 = ["Regions", "Host operators", "NPU operators", "SRAM, KiB"]
+    print_table(["Model", "Samples", "Values", *judges, *on_u55], rows)
 
 
 if __name__ == "__main__":

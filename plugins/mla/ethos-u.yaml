@@ -5,14 +5,18 @@ name: ethos-u
 types: [int8, uint8, int16]
 operators: [
   add, avg_pool, broadcast, clip, concat, conv2d, dense, matmul, max_pool,
-  maximum, mean, minimum, mul, pad, prelu, requantize, rescale, reshape, resize,
-  slice, softmax, sub, table, transpose,
+  maximum, mean, minimum, mul, pad, prelu, reduce_max, reduce_min, requantize,
+  rescale, reshape, resize, slice, softmax, sub, table, transpose,
 ]
+eight_bit_only: [matmul, softmax, table]
+int48_results: false
 requantization: [double_round, single_round]
 max_kernel: 64
 max_stride: 3
+transposed_strides: [2]
+resize_repeats: [2, 4, 8]
 max_pool_window: 8
 max_channels: 65536
-max_rank: 4
-channel_axis_only: [softmax]
+max_rank: 6
+max_transpose_planes: 65536
 positive_slice_steps: true

@@ -13,8 +13,8 @@ namespace {
 
 absl::Status Prepare(Graph& graph, const Options& options) {
   const Options target = options.Record("target");
-  for (const char* key :
-       {"operators", "channel_axis_only", "keeps_batch_axis"}) {
+  for (const char* key : {"operators", "eight_bit_only", "channel_axis_only",
+                          "keeps_batch_axis"}) {
     for (const std::string& name : target.StringList(key)) {
       QMILL_RETURN_IF_ERROR(InContext(graph.registry().FindOp(name).status(),
                                       "the target's ", key));

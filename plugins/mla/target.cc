@@ -26,6 +26,12 @@ absl::Status CheckLimit(const Options& target, const char* key,
 absl::Status CheckTypes(const Node& node, const Options& target) {
   const auto check = [&](const TensorType& type,
                          bool may_be_wide) -> absl::Status {
+    QMILL_REQUIRE(
+        type.scalar != ScalarType::kInt48 || target.Bool("int48_results"),
+        "keeps no int48 sum; it must have one fused requantization");
+    QMILL_REQUIRE(BitsOf(type.scalar) != 16 ||
+                      !Lists(target, "eight_bit_only", node.op().name()),
+                  "has no ", NameOf(type.scalar), " ", node.op().name());
     const bool is_activation =
         IsNarrow(type.scalar) || type.scalar == ScalarType::kBfloat16;
     QMILL_REQUIRE(
@@ -84,6 +90,54 @@ absl::Status CheckAxes(const Node& node, const Options& target) {
   return absl::OkStatus();
 }
 
+// A transpose of over three axes is run as many of two axes.
+absl::Status CheckTranspose(const Node& node, const Options& target) {
+  Shape sizes = node.shape();
+  std::erase(sizes, 1);
+  if (!node.Is("transpose") || sizes.size() <= 3) return absl::OkStatus();
+  std::ranges::sort(sizes);
+  return CheckLimit(target, "max_transpose_planes", "plane count",
+                    Product(absl::MakeSpan(sizes).subspan(2)));
+}
+
+bool ListsBoth(const Options& target, const char* key, int64_t rows,
+               int64_t columns) {
+  return rows == columns && std::ranges::count(target.IntList(key), rows) > 0;
+}
+
+// By how much a resize repeats each pixel along an axis; 0 if it does not.
+int64_t RepeatsOf(const Node& resize, size_t axis) {
+  const int64_t input = resize.operand(0).shape()[axis + 1];
+  const int64_t output = resize.shape()[axis + 1];
+  if (resize.String("mode") != "nearest" || output % input != 0) return 0;
+  for (int64_t i = 0; i < output; ++i) {
+    const int64_t pixel =
+        (i * resize.IntList("steps")[axis] + resize.IntList("offsets")[axis]) /
+        resize.IntList("denominators")[axis];
+    if (std::clamp<int64_t>(pixel, 0, input - 1) != i / (output / input))
+      return 0;
+  }
+  return output / input;
+}
+
+absl::Status CheckUpsampling(const Node& node, const Options& target) {
+  QMILL_REQUIRE(!node.Is("resize") || !target.Has("resize_repeats") ||
+                    ListsBoth(target, "resize_repeats", RepeatsOf(node, 0),
+                              RepeatsOf(node, 1)),
+                "a resize must repeat each pixel by one of ",
+                ToString(target.IntList("resize_repeats")));
+  // A transposed convolution starts by putting zeros between the pixels.
+  const Shape& in = node.operand(0).shape();
+  const bool spreads =
+      node.Is("pad") && in.size() == 6 && in[2] == 1 && in[4] == 1;
+  QMILL_REQUIRE(!spreads || !target.Has("transposed_strides") ||
+                    ListsBoth(target, "transposed_strides", node.shape()[2],
+                              node.shape()[4]),
+                "a transposed convolution's stride must be one of ",
+                ToString(target.IntList("transposed_strides")));
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 std::vector<OptionSpec> TargetSpecs() {
@@ -96,6 +150,9 @@ std::vector<OptionSpec> TargetSpecs() {
        "The types of activations",
        {"int4", "int8", "uint8", "int16", "bfloat16"}},
       {"operators", kStrings, "", "The operators that it runs"},
+      {"eight_bit_only", kStrings, "", "Operators that take no 16-bit type"},
+      {"int48_results", kBool, "true",
+       "Whether an int48 sum may be a tensor of its own"},
       {"requantization", kStrings, "", "The methods that it has",
        RequantizeMethodNames()},
       {"max_kernel", kInt, "", "Of a convolution"},
@@ -103,9 +160,15 @@ std::vector<OptionSpec> TargetSpecs() {
       {"max_dilation", kInt, "", "Of a convolution"},
       {"grouped_convolution", kBool, "true",
        "Whether it has groups other than depthwise"},
+      {"transposed_strides", kInts, "",
+       "Of a transposed convolution, on both axes"},
+      {"resize_repeats", kInts, "",
+       "A resize may only repeat each pixel by one of these, on both axes"},
       {"max_pool_window", kInt, "", "Unless the window is global"},
       {"max_channels", kInt, "", "The last axis of a result"},
       {"max_rank", kInt, "", "Of a result"},
+      {"max_transpose_planes", kInt, "",
+       "With over three axes: the product of all but the smallest two"},
       {"channel_axis_only", kStrings, "",
        "Operators that work on the last axis only"},
       {"keeps_batch_axis", kStrings, "", "Operators that may not touch axis 0"},
@@ -131,6 +194,8 @@ absl::Status CheckNode(const Node& node, const Options& target) {
   QMILL_RETURN_IF_ERROR(CheckLimit(target, "max_channels", "channel count",
                                    node.tensor().channels()));
   QMILL_RETURN_IF_ERROR(CheckWindow(node, target));
+  QMILL_RETURN_IF_ERROR(CheckUpsampling(node, target));
+  QMILL_RETURN_IF_ERROR(CheckTranspose(node, target));
   return CheckAxes(node, target);
 }
 

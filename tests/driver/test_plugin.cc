@@ -24,6 +24,7 @@ absl::Status Register(Registrar& r) {
       .Infer(SameTypeAsInput)
       .Attach(Evaluate{MapFloats<Mish>})
       .Attach(QuantRule::LookupTable())
+      .Attach(ExportAs{"tosa", "com.acme::Mish"})
       .Attach(ExportAs{"onnx", "acme::Mish"})
       .Attach(ExportAs{"tflite", "AcmeMish"})
       .Attach(ImportAs{"onnx", "acme::Mish"});

@@ -334,6 +334,9 @@ def test_movement(g, kind, tmp_path):
     x = g.input(kind, [2, 7, 6])
     g.out("reshape", x, shape=[21, 4])
     g.out("transpose", x, permutation=[2, 0, 1])
+    g.out(
+        "transpose", g.input(kind, [1, 2, 3, 1, 4, 2]), permutation=[0, 1, 4, 2, 5, 3]
+    )
     g.out("broadcast", g.input(kind, [3, 1]), shape=[2, 3, 4])
     g.out("concat", x, g.input(kind, [2, 1, 6]), x, axis=1)
     g.out("concat", *[x] * 70, axis=0)

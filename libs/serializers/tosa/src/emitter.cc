@@ -182,6 +182,17 @@ Value Emitter::Transpose(Value x, const Ints& permutation) {
   }
   if (std::ranges::is_sorted(moved)) return Reshape(x, shape);
   if (x->data) return Fold("transpose", x, {{"permutation", permutation}});
+  if (shape.size() > 4 && moved.size() < shape.size()) {
+    // Targets limit ranks, so axes of size 1 are left out.
+    Shape squeezed = x->shape();
+    std::erase(squeezed, 1);
+    Ints order = moved;
+    for (int64_t& axis : order) {
+      axis = std::ranges::count_if(moved,
+                                   [&](int64_t other) { return other < axis; });
+    }
+    return Reshape(Transpose(Reshape(x, squeezed), order), shape);
+  }
   return Op("TRANSPOSE", {x}, {x->scalar(), shape}, {{"perms", permutation}});
 }
 

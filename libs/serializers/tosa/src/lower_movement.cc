@@ -196,9 +196,14 @@ Value Pick(Emitter& e, Value x, int64_t axis, const Ints& pixels) {
 }
 
 Value Nearest(Emitter& e, Value x, const Samplings& axes, const Shape& shape) {
-  // TOSA takes the nearest pixel, and the IR the one below.
   Samplings centered = axes;
   for (Sampling& axis : centered) {
+    // Of the ways to repeat each pixel, Vela takes only that by pixel centres.
+    const Sampling repeats{2, 1, 2 * (axis.output / axis.input), axis.input,
+                           axis.output};
+    if (repeats.denominator > 0 && repeats.taps().below == axis.taps().below)
+      axis = repeats;
+    // TOSA takes the nearest pixel, and the IR the one below.
     axis = Reduced({2 * axis.step, 2 * axis.offset - axis.denominator,
                     2 * axis.denominator, axis.input, axis.output});
   }

@@ -201,6 +201,10 @@ ValueOr Quantize(const Site& site) {
   const IntegerRange range = IntegerRangeOf(type.scalar, site.node.Int("bits"));
   const Ties ties =
       site.node.String("ties") == "even" ? Ties::kToEven : Ties::kAwayFromZero;
+  for (const double scale : q.scales) {
+    QMILL_REQUIRE(scale > 0x1p-100 && scale < 0x1p100, "its scale of ", scale,
+                  " is too extreme for float32; set quantize.io=integer");
+  }
   const auto each = [&](ScalarType scalar, auto number) {
     return ByChannel(e, scalar, type, number);
   };

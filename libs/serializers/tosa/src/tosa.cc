@@ -17,7 +17,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// By the name of a file: its bytes.
+// Files are gathered first, so that a refusal leaves none behind.
 using Files = std::vector<std::pair<fs::path, std::string>>;
 
 fs::path ManifestBeside(fs::path path) { return path += ".json"; }
@@ -41,7 +41,7 @@ absl::StatusOr<Files> WholeModel(const Graph& graph, Version version,
   files.emplace_back(path, std::move(bytes));
   // Nothing lies beside a device or a pipe.
   std::error_code unknown;
-  if (!fs::is_other(path, unknown) && !fs::is_symlink(path, unknown)) {
+  if (!fs::is_other(path, unknown)) {
     files.emplace_back(ManifestBeside(path), ToJson(manifest));
   }
   return files;
