@@ -23,7 +23,9 @@ class Network:
 
     def constant(self, value: Any) -> str:
         name = f"weights{len(self.weights)}"
-        self.weights.append(numpy_helper.from_array(np.float32(value), name))
+        self.weights.append(
+            numpy_helper.from_array(np.asarray(value, np.float32), name)
+        )
         return name
 
     def add(self, op: str, *inputs: str, **attributes: Any) -> str:

@@ -2,7 +2,7 @@
 # Checks formatting and lints. With arguments, runs clang-tidy on those files only.
 source "$(dirname "$0")/common.sh"
 
-install_packages "${BUILD_PACKAGES[@]}" clang-format-19 clang-tidy-19 git
+install_packages "${BUILD_PACKAGES[@]}" clang-22 clang-format-19 clang-tidy-22 git
 install_python
 tracked() { git ls-files --cached --others --exclude-standard "$@"; }
 
