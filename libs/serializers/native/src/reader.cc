@@ -49,6 +49,24 @@ absl::StatusOr<TensorType> ReadType(const qm::TensorType& stored) {
   return type;
 }
 
+absl::StatusOr<Tensor> ReadBlob(const qm::Blob& blob, TensorType type) {
+  const auto& bytes = *blob.bytes();
+  if (!blob.nibbles()) {
+    return Tensor::FromBytes(
+        std::move(type),
+        {reinterpret_cast<const char*>(bytes.data()), bytes.size()});
+  }
+  QMILL_REQUIRE(type.scalar == ScalarType::kInt4 &&
+                    (type.elements() + 1) / 2 == bytes.size(),
+                "packed data does not suit ", ToString(type));
+  Tensor tensor(std::move(type));
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    const int nibble = bytes[i / 2] >> (i % 2 * 4) & 0xF;
+    tensor.mutable_data<int8_t>()[i] = (nibble ^ 8) - 8;
+  }
+  return tensor;
+}
+
 // A model must never choose a path to load code from.
 bool IsPlainName(const std::string& name) {
   return !name.empty() && name[0] != '.' && ExtensionOf(name) != ".so" &&
@@ -98,11 +116,8 @@ class Reader {
     std::optional<Tensor>& blob = blobs_[stored.blob()];
     if (blob && blob->type().bytes() == type.bytes())
       return blob->View(std::move(type));
-    const auto& bytes = *model_.blobs()->Get(stored.blob())->bytes();
     QMILL_ASSIGN_OR_RETURN(
-        blob, Tensor::FromBytes(
-                  std::move(type),
-                  {reinterpret_cast<const char*>(bytes.data()), bytes.size()}));
+        blob, ReadBlob(*model_.blobs()->Get(stored.blob()), std::move(type)));
     return *blob;
   }
 

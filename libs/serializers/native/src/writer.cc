@@ -20,6 +20,14 @@ bool FitsIn(const std::vector<Wide>& values) {
   });
 }
 
+std::vector<uint8_t> PackNibbles(absl::string_view elements) {
+  std::vector<uint8_t> packed((elements.size() + 1) / 2);
+  for (size_t i = 0; i < elements.size(); ++i) {
+    packed[i / 2] |= (elements[i] & 0xF) << (i % 2 * 4);
+  }
+  return packed;
+}
+
 // Every offset is made in a statement of its own: the order in which arguments
 // are evaluated would otherwise decide the bytes.
 class Writer {
@@ -85,11 +93,14 @@ class Writer {
 
   Offset<qm::TensorValue> Add(const Tensor& tensor) {
     const absl::string_view bytes = tensor.bytes();
-    const auto [blob, added] =
-        blob_indices_.try_emplace({bytes.data(), bytes.size()}, blobs_.size());
+    const bool nibbles = tensor.scalar() == ScalarType::kInt4;
+    const auto [blob, added] = blob_indices_.try_emplace(
+        {bytes.data(), bytes.size(), nibbles}, blobs_.size());
     if (added) {
-      blobs_.push_back(qm::CreateBlob(
-          out_, out_.CreateVector(tensor.data<uint8_t>(), bytes.size())));
+      const auto stored =
+          nibbles ? out_.CreateVector(PackNibbles(bytes))
+                  : out_.CreateVector(tensor.data<uint8_t>(), bytes.size());
+      blobs_.push_back(qm::CreateBlob(out_, stored, nibbles));
     }
     return qm::CreateTensorValue(out_, AddType(tensor.type()), blob->second);
   }
@@ -160,7 +171,7 @@ class Writer {
   flatbuffers::FlatBufferBuilder out_;
   std::vector<Offset<qm::Graph>> graphs_;
   std::vector<Offset<qm::Blob>> blobs_;
-  std::map<std::pair<const char*, size_t>, uint32_t> blob_indices_;
+  std::map<std::tuple<const char*, size_t, bool>, uint32_t> blob_indices_;
   std::set<std::string> owners_;
 };
 
