@@ -2,7 +2,9 @@ description: int8 activations and weights (the default)
 plugins: [mla, ev]
 passes:
   - simplify
+  - scales-to-depthwise
   - calibrate: {method: mse}
+  - equalize
   - quantize: {activations: int8}
   - hoist-requantize
   - fuse-requantize

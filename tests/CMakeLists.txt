@@ -28,7 +28,8 @@ endfunction()
 
 qmill_add_test(ir SOURCES ir/arithmetic_test.cc ir/graph_test.cc ir/ops_test.cc)
 qmill_add_test(transforms SOURCES
-  transforms/analysis_test.cc transforms/hoist_test.cc transforms/patterns_test.cc
+  transforms/accuracy_test.cc transforms/analysis_test.cc
+  transforms/hoist_test.cc transforms/patterns_test.cc
   transforms/quantize_test.cc transforms/simplify_test.cc)
 qmill_add_test(backends SOURCES
   backends/kernels_test.cc backends/partition_test.cc backends/session_test.cc)

@@ -1,10 +1,19 @@
 qmill_add_library(transforms VERSION 0.1.0
   SOURCES
     absorb_transposes.cc
-    calibrate.cc cancel_transposes.cc canonicalize.cc fold_batch_norm.cc
+    cancel_transposes.cc canonicalize.cc fold_batch_norm.cc
     fuse_activations.cc fuse_requantize.cc hoist_requantize.cc
     channel_selection.cc recover_patterns.cc register.cc simplify.cc
-    quantize/accumulator.cc quantize/masks.cc
-    quantize/plan.cc quantize/quantize.cc quantize/scheme.cc
+    calibrate/calibrate.cc calibrate/statistics.cc
+    equalize/channel_classes.cc equalize/equalize.cc equalize/gains.cc
+    quantize/accumulator.cc quantize/fit.cc quantize/masks.cc quantize/matrix.cc
+    quantize/mixed_precision.cc quantize/plan.cc quantize/quantize.cc
+    quantize/replay.cc quantize/scheme.cc quantize/scorer.cc
   PUBLIC qmill::ir
-  PRIVATE qmill::analysis)
+  PRIVATE qmill::analysis absl::flat_hash_map)
+
+# Their loops over channels are written to be vectorized.
+set_source_files_properties(
+  src/calibrate/statistics.cc src/equalize/equalize.cc src/equalize/gains.cc
+  src/quantize/accumulator.cc src/quantize/fit.cc src/quantize/matrix.cc
+  PROPERTIES COMPILE_OPTIONS -O3)

@@ -6,7 +6,8 @@ qmill_set_options(qmill)
 qmill_use_pch(qmill)
 qmill_enable_plugins(qmill
   qmill::ir qmill::analysis qmill::transforms qmill::backends qmill::driver
-  qmill::data qmill::native qmill::netron qmill::onnx qmill::tflite qmill::tosa)
+  qmill::data qmill::native qmill::netron qmill::onnx qmill::report qmill::tflite
+  qmill::tosa)
 target_link_libraries(qmill PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_compile_definitions(qmill PRIVATE QMILL_VERSION="${PROJECT_VERSION}")
 add_dependencies(qmill qmill_plugin_mla qmill_plugin_ev qmill_plugin_cmsis_nn)

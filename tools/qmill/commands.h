@@ -1,6 +1,7 @@
 #ifndef QMILL_TOOLS_QMILL_COMMANDS_H_
 #define QMILL_TOOLS_QMILL_COMMANDS_H_
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -24,11 +25,13 @@ struct Arguments {
   std::string pipeline = kDefaultPipeline;
   std::vector<std::string> passes;
   std::vector<std::string> settings;
+  std::optional<double> target_db;
 
   bool reference = false;
   bool json = false;
   std::string dump;
   std::string against;
+  std::string annotated;
   double seconds = 1;
   std::string format;
   OptionText format_options;
@@ -40,6 +43,7 @@ absl::Status Opt(const Arguments& arguments);
 absl::Status Export(const Arguments& arguments);
 absl::Status Run(const Arguments& arguments);
 absl::Status Eval(const Arguments& arguments);
+absl::Status Report(const Arguments& arguments);
 absl::Status Bench(const Arguments& arguments);
 absl::Status Inspect(const Arguments& arguments);
 absl::Status List(const Arguments& arguments);

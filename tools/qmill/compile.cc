@@ -15,12 +15,30 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int64_t kCheckedBatches = 32;
 constexpr double kPoorSqnrDb = 15;
 
 bool TakeSameShapes(const Graph& a, const Graph& b) {
   return std::ranges::equal(a.inputs(), b.inputs(), {}, &Node::shape,
                             &Node::shape);
+}
+
+absl::StatusOr<Pipeline> LoadPipeline(const Arguments& arguments,
+                                      Workspace& workspace) {
+  Pipeline::Settings settings = arguments.settings;
+  Pipeline::Substitutes substitutes;
+  if (arguments.target_db) {
+    substitutes["quantize"] = "mixed-precision";
+    settings.push_back(
+        absl::StrCat("mixed-precision.target_db=", *arguments.target_db));
+  }
+  return Pipeline::Load(arguments.pipeline, workspace.plugins(), settings,
+                        substitutes);
+}
+
+// Enough to tell a ruined model from a sound one, in a small part of the time.
+int64_t BatchesToCheck(const Graph& graph) {
+  constexpr int64_t kMacBudget = 400'000'000;
+  return std::clamp<int64_t>(kMacBudget / (CountGraph(graph).macs + 1), 4, 32);
 }
 
 absl::StatusOr<Evaluation> CompareWithFloat(Graph compiled, Graph source,
@@ -33,17 +51,16 @@ absl::StatusOr<Evaluation> CompareWithFloat(Graph compiled, Graph source,
                          workspace.Load(std::move(source)));
   QMILL_ASSIGN_OR_RETURN(const auto data, workspace.Data(model.graph));
   const Runnable against = reference.runnable();
-  return EvaluateModel(model.runnable(), *data, {&against, kCheckedBatches});
+  return EvaluateModel(model.runnable(), *data,
+                       {&against, BatchesToCheck(model.graph)});
 }
 
 }  // namespace
 
 absl::Status Compile(const Arguments& arguments) {
   QMILL_ASSIGN_OR_RETURN(const auto workspace, Workspace::Open(arguments));
-  QMILL_ASSIGN_OR_RETURN(
-      const Pipeline pipeline,
-      Pipeline::Load(arguments.pipeline, workspace->plugins(),
-                     arguments.settings));
+  QMILL_ASSIGN_OR_RETURN(const Pipeline pipeline,
+                         LoadPipeline(arguments, *workspace));
   QMILL_ASSIGN_OR_RETURN(Graph source, workspace->Read(arguments.model));
   QMILL_ASSIGN_OR_RETURN(const auto data, workspace->Data(source));
   CompileSummary summary{
@@ -56,16 +73,23 @@ absl::Status Compile(const Arguments& arguments) {
   Graph graph = source.Clone();
   Graph checked = source.Clone();
   bool follows = true;
-  PassContext context = workspace->Context(data.get());
+  bool is_first = true;
   const auto keep = [&](const Graph& now) {
     follows = follows && TakeSameShapes(now, source) &&
               (!IsQuantized(checked) ||
                std::ranges::equal(now.inputs(), checked.inputs(), {},
                                   &Node::type, &Node::type));
     if (follows) checked = now.Clone();
+    // The first pass simplifies, which the reference then need not do again.
+    if (std::exchange(is_first, false) && follows && !IsQuantized(now)) {
+      source = now.Clone();
+    }
   };
-  QMILL_RETURN_IF_ERROR(
-      InContext(pipeline.Run(graph, context, keep), arguments.model));
+  {
+    PassContext context = workspace->Context(data.get());
+    QMILL_RETURN_IF_ERROR(
+        InContext(pipeline.Run(graph, context, keep), arguments.model));
+  }
   if (data != nullptr && !IsQuantized(source)) {
     QMILL_ASSIGN_OR_RETURN(
         summary.against_float,
@@ -80,7 +104,7 @@ absl::Status Compile(const Arguments& arguments) {
     Warn(
         absl::StrFormat("an SQNR of %.1f dB is poor. Check that the data is "
                         "scaled as the model expects; "
-                        "then try -p int16, or overrides for single layers",
+                        "then try -p accurate, or --target-db 25",
                         *summary.against_float->sqnr_db));
   }
   return absl::OkStatus();

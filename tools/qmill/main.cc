@@ -1,3 +1,5 @@
+#include <sched.h>
+
 #include <CLI/CLI.hpp>
 #include <cmath>
 #include <iostream>
@@ -13,6 +15,13 @@ constexpr int kFailure = 1;
 constexpr int kWrongUsage = 2;
 
 using Command = absl::Status (*)(const Arguments&);
+
+// Unlike hardware_concurrency, this honours taskset and a container's CPU set.
+int CountUsableCores() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores)
+                                                          : 1;
+}
 
 void ParseShapes(const std::vector<std::string>& texts, ReadOptions& options) {
   for (const std::string& text : texts) {
@@ -68,7 +77,13 @@ class CommandLine {
         .add_option("-p,--pipeline", arguments_.pipeline,
                     "A built-in name or a YAML file")
         ->capture_default_str();
+    compile
+        .add_option(
+            "--target-db", arguments_.target_db,
+            "Raise the precision of layers until outputs have this SQNR")
+        ->check(CLI::Range(0.0, 300.0));
     AddSettings(compile);
+    UseAllCores(compile);
     AddOutput(compile, "The .qm to write");
 
     CLI::App& run =
@@ -84,6 +99,15 @@ class CommandLine {
     eval.add_option("--against", arguments_.against, "A model to compare with");
     AddReference(eval);
     AddJson(eval);
+
+    CLI::App& report = AddModelCommand(
+        "report", "Write a page that shows where accuracy is lost", Report);
+    AddData(report, "-d,--data", "Evaluation data")->required();
+    report.add_option("--against", arguments_.against, "The float model")
+        ->required();
+    AddOutput(report, "The .html to write");
+    report.add_option("--annotated", arguments_.annotated,
+                      "Also write a .qm with each layer's errors attached");
 
     CLI::App& bench = AddModelCommand("bench", "Measure latency", Bench);
     bench.add_option("--seconds", arguments_.seconds, "How long to run")
@@ -117,6 +141,7 @@ class CommandLine {
         ->delimiter(',');
     AddData(opt, "-c,--calibration", "Calibration data");
     AddSettings(opt);
+    UseAllCores(opt);
 
     AddCommand("list", "List what is built in or loaded", List)
         .add_option("TOPIC", arguments_.topic)
@@ -216,6 +241,13 @@ class CommandLine {
               OptionText::Scalar(option, value));
         },
         help);
+  }
+
+  // Makes that the default of --threads.
+  void UseAllCores(CLI::App& command) {
+    command.get_option("--threads")->default_str("all cores");
+    command.preparse_callback(
+        [this](size_t) { arguments_.threads = CountUsableCores(); });
   }
 
   void AddSettings(CLI::App& command) {

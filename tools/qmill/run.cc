@@ -4,8 +4,11 @@
 #include <chrono>
 #include <random>
 
+#include "qmill/analysis/counts.h"
 #include "qmill/backends/session.h"
 #include "qmill/ir/arithmetic.h"
+#include "qmill/ir/file.h"
+#include "qmill/serializers/report/report.h"
 #include "reports.h"
 #include "workspace.h"
 
@@ -75,10 +78,47 @@ absl::Status Eval(const Arguments& arguments) {
   QMILL_ASSIGN_OR_RETURN(
       const Evaluation evaluation,
       EvaluateModel(model.runnable(), *data, {against ? &*against : nullptr}));
+  for (const std::string& warning : evaluation.warnings) Warn(warning);
   if (!evaluation.top1 && !against) {
     Warn("the data has no labels; add an array 'y', or compare with --against");
   }
   PrintEvaluation(evaluation, arguments.json);
+  return absl::OkStatus();
+}
+
+absl::Status Report(const Arguments& arguments) {
+  QMILL_ASSIGN_OR_RETURN(const auto workspace, Workspace::Open(arguments));
+  QMILL_ASSIGN_OR_RETURN(const LoadedModel model,
+                         workspace->Load(arguments.model));
+  QMILL_ASSIGN_OR_RETURN(const LoadedModel reference,
+                         workspace->Load(arguments.against));
+  QMILL_REQUIRE(IsQuantized(model.graph), arguments.model,
+                ": the model is not quantized; compile it first");
+  QMILL_REQUIRE(!IsQuantized(reference.graph), arguments.against,
+                ": --against takes the float model");
+  Findings findings{std::filesystem::path(arguments.model).filename(),
+                    std::filesystem::path(arguments.against).filename()};
+  QMILL_ASSIGN_OR_RETURN(const auto data, workspace->Data(model.graph));
+  const Runnable against = reference.runnable();
+  QMILL_ASSIGN_OR_RETURN(findings.evaluation,
+                         EvaluateModel(model.runnable(), *data, {&against}));
+  QMILL_ASSIGN_OR_RETURN(const auto float_data,
+                         workspace->Data(reference.graph));
+  PassContext context = workspace->Context(float_data.get());
+  QMILL_ASSIGN_OR_RETURN(
+      findings.layers,
+      AnalyzeLayerErrors(model.graph, reference.graph, context));
+
+  QMILL_ASSIGN_OR_RETURN(const std::string page,
+                         RenderReport(model.graph, findings));
+  QMILL_RETURN_IF_ERROR(WriteFile(arguments.output, page));
+  if (!arguments.annotated.empty()) {
+    QMILL_ASSIGN_OR_RETURN(const Graph annotated,
+                           AttachLayerErrors(model.graph, findings.layers));
+    QMILL_RETURN_IF_ERROR(WriteModel(annotated, "qm", arguments.annotated));
+  }
+  for (const std::string& warning : findings.evaluation.warnings) Warn(warning);
+  PrintEvaluation(findings.evaluation, /*as_json=*/false);
   return absl::OkStatus();
 }
 

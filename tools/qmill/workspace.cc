@@ -2,7 +2,10 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <iostream>
+#include <mutex>
+#include <optional>
 
 #include "qmill/analysis/counts.h"
 #include "qmill/backends/register.h"
@@ -25,6 +28,37 @@ void ShowProgress(absl::string_view task, int64_t done, int64_t total) {
   std::cerr << "\033[K";
   if (done < total) std::cerr << task << " " << done << "/" << total << "\r";
 }
+
+bool ComputeTheSame(const Node* a, const Node* b) {
+  return &a->op() == &b->op() && a->name() == b->name() &&
+         a->type() == b->type() && a->spec().graphs == b->spec().graphs &&
+         std::ranges::equal(a->operands(), b->operands(), {}, &Node::index,
+                            &Node::index) &&
+         a->spec().attributes == b->spec().attributes;
+}
+
+// Makes sessions of one thread. A pass asks for one for each of its threads,
+// and those share their packed weights.
+class SessionFactory {
+ public:
+  absl::StatusOr<std::unique_ptr<Executor>> Make(const Graph& graph) {
+    const std::lock_guard lock(mutex_);
+    std::shared_ptr<const HostProgram> program = program_.lock();
+    if (program == nullptr ||
+        graph.result().index() != graph_->result().index() ||
+        !std::ranges::equal(graph.nodes(), graph_->nodes(), ComputeTheSame)) {
+      QMILL_ASSIGN_OR_RETURN(program, CompileForHost(graph));
+      program_ = program;
+      graph_ = graph.Clone();
+    }
+    return program->NewSession(1);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::optional<Graph> graph_;
+  std::weak_ptr<const HostProgram> program_;
+};
 
 }  // namespace
 
@@ -79,7 +113,10 @@ absl::StatusOr<Graph> Workspace::ReadToRun(const std::string& path) {
 }
 
 absl::StatusOr<LoadedModel> Workspace::Load(Graph graph) const {
-  QMILL_ASSIGN_OR_RETURN(auto executor, Context(nullptr).make_executor(graph));
+  QMILL_ASSIGN_OR_RETURN(auto executor,
+                         arguments_.reference
+                             ? MakeReferenceExecutor(graph)
+                             : MakeSession(graph, arguments_.threads));
   return LoadedModel{std::move(graph), std::move(executor)};
 }
 
@@ -97,13 +134,13 @@ absl::StatusOr<std::unique_ptr<DataSource>> Workspace::Data(
 PassContext Workspace::Context(DataSource* data) const {
   PassContext context{
       .data = data,
+      .threads = arguments_.threads,
       .warn = Warn,
       .print = [](absl::string_view text) { std::cout << text; },
       .progress = ShowProgress};
   if (!arguments_.reference) {
-    context.make_executor = [threads = arguments_.threads](const Graph& graph) {
-      return MakeSession(graph, threads);
-    };
+    context.make_executor = std::bind_front(&SessionFactory::Make,
+                                            std::make_shared<SessionFactory>());
   }
   return context;
 }

@@ -1,47 +1,21 @@
 #include "qmill/analysis/evaluation.h"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 #include <cmath>
 #include <map>
 #include <set>
 
+#include "absl/strings/str_format.h"
+#include "qmill/analysis/excerpt.h"
+#include "qmill/ir/arithmetic.h"
+
 namespace qmill {
 namespace {
-
-// An output's real values, without those of the repeats that fill a batch.
-std::vector<float> RealSamples(const Tensor& output, const Batch& batch) {
-  std::vector<float> values = output.Real();
-  if (values.size() % batch.capacity == 0) {
-    values.resize(values.size() / batch.capacity * batch.samples);
-  }
-  return values;
-}
 
 int64_t Peak(absl::Span<const float> values, int64_t sample, int64_t samples) {
   const size_t size = values.size() / samples;
   const absl::Span<const float> scores = values.subspan(sample * size, size);
   return std::ranges::max_element(scores) - scores.begin();
-}
-
-// The same real values in the input types of `graph`.
-absl::StatusOr<std::vector<Tensor>> Converted(const Batch& batch,
-                                              const Graph& graph) {
-  QMILL_REQUIRE(graph.inputs().size() == batch.inputs.size(),
-                "the two models have different numbers of inputs");
-  std::vector<Tensor> inputs = batch.inputs;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const TensorType& type = graph.inputs()[i]->tensor();
-    QMILL_REQUIRE(type.elements() == inputs[i].size(), "the two models take ",
-                  ToString(inputs[i].shape()), " and ", ToString(type.shape));
-    if (type != inputs[i].type()) {
-      const Tensor& real =
-          batch.unrounded.empty() ? inputs[i] : batch.unrounded[i];
-      inputs[i] = Tensor::FromReal(type, real.Real());
-    }
-  }
-  return inputs;
 }
 
 absl::Status CheckComparable(const Graph& a, const Graph& b) {
@@ -78,7 +52,97 @@ class Joiner {
   std::string bytes_;
 };
 
+// Notices data that is scaled otherwise than the calibration data was.
+class InputWatch {
+ public:
+  explicit InputWatch(const Node& input) : input_(input) {
+    const auto* observed = input.Annotation<Floats>(annotation::kObserved);
+    const Quantization& q = input.tensor().quantization;
+    if (observed != nullptr && observed->size() == 2) {
+      expected_ = {(*observed)[0], (*observed)[1]};
+    } else if (q.scales.size() == 1) {
+      const Range steps = RangeOf(input.scalar());
+      expected_ = {q.scale() * (steps.min - q.zero_point()),
+                   q.scale() * (steps.max - q.zero_point())};
+    }
+  }
+
+  void Add(const Tensor& value) {
+    if (width() <= 0) return;
+    const double margin = width() / 4;
+    for (const double x : value.Real()) {
+      seen_ = {std::min(seen_.min, x), std::max(seen_.max, x)};
+      outside_ += x < expected_.min - margin || x > expected_.max + margin;
+    }
+    count_ += value.size();
+  }
+
+  // Empty if there is nothing to say.
+  std::string Warning() const {
+    constexpr double kMostOutside = 0.05;
+    constexpr double kSliver = 1.0 / 16;
+    const double filled = (seen_.max - seen_.min) / width();
+    std::string finding;
+    if (outside_ > kMostOutside * count_) {
+      finding = absl::StrFormat("%.0f%% of it lies far outside",
+                                100.0 * outside_ / count_);
+    } else if (count_ > 1 && filled < kSliver) {
+      finding = absl::StrFormat("it fills only %.2g%% of", 100 * filled);
+    } else {
+      return "";
+    }
+    return absl::StrFormat(
+        "the data for input '%s' spans %.4g to %.4g, so %s the calibrated "
+        "range, %.4g to %.4g; scale it as the calibration data was",
+        input_.name(), seen_.min, seen_.max, finding, expected_.min,
+        expected_.max);
+  }
+
+ private:
+  double width() const { return expected_.max - expected_.min; }
+
+  const Node& input_;
+  Range expected_;
+  Range seen_{HUGE_VAL, -HUGE_VAL};
+  int64_t outside_ = 0;
+  int64_t count_ = 0;
+};
+
 }  // namespace
+
+std::vector<float> RealSamples(const Tensor& output, const Batch& batch) {
+  std::vector<float> values = output.Real();
+  if (values.size() % batch.capacity == 0) {
+    values.resize(values.size() / batch.capacity * batch.samples);
+  }
+  return values;
+}
+
+absl::StatusOr<std::vector<Tensor>> InputsFor(const Graph& graph,
+                                              const Batch& batch) {
+  QMILL_REQUIRE(graph.inputs().size() == batch.inputs.size(),
+                "the two models have different numbers of inputs");
+  std::vector<Tensor> inputs = batch.inputs;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const TensorType& type = graph.inputs()[i]->tensor();
+    QMILL_REQUIRE(type.elements() == inputs[i].size(), "the two models take ",
+                  ToString(inputs[i].shape()), " and ", ToString(type.shape));
+    if (type != inputs[i].type()) {
+      const Tensor& real =
+          batch.unrounded.empty() ? inputs[i] : batch.unrounded[i];
+      inputs[i] = Tensor::FromReal(type, real.Real());
+    }
+  }
+  return inputs;
+}
+
+int64_t CountCorrect(absl::Span<const float> scores, const Batch& batch) {
+  int64_t correct = 0;
+  for (int64_t s = 0; s < std::ssize(batch.labels); ++s) {
+    if (Peak(scores, s, batch.samples) == batch.labels[s]) ++correct;
+  }
+  return correct;
+}
 
 void ErrorSum::Add(absl::Span<const float> reference,
                    absl::Span<const float> actual) {
@@ -87,6 +151,8 @@ void ErrorSum::Add(absl::Span<const float> reference,
     const double error = static_cast<double>(actual[i]) - reference[i];
     signal_ += static_cast<double>(reference[i]) * reference[i];
     noise_ += error * error;
+    distance_ += std::fabs(error);
+    ++count_;
   }
 }
 
@@ -106,6 +172,12 @@ absl::StatusOr<Evaluation> EvaluateModel(const Runnable& model,
   }
   Evaluation result;
   std::vector<ErrorSum> errors(model.graph.output_types().size());
+  std::vector<InputWatch> watches;
+  for (const Node* input : model.graph.inputs()) {
+    // After a tuple, the tensors of a batch no longer line up with the inputs.
+    if (input->type().is_tuple()) break;
+    watches.emplace_back(*input);
+  }
   int64_t labelled = 0;
   double correct = 0;
   double agreed = 0;
@@ -115,14 +187,16 @@ absl::StatusOr<Evaluation> EvaluateModel(const Runnable& model,
     result.samples += batch.samples;
     const std::vector<float> scores =
         RealSamples(model.executor.outputs()[0], batch);
-    for (int64_t s = 0; s < std::ssize(batch.labels); ++s) {
-      if (batch.labels[s] < 0) continue;
-      ++labelled;
-      if (Peak(scores, s, batch.samples) == batch.labels[s]) ++correct;
+    labelled += std::ranges::count_if(batch.labels,
+                                      [](int64_t label) { return label >= 0; });
+    correct += CountCorrect(scores, batch);
+    for (size_t n = 0; n < watches.size(); ++n) {
+      watches[n].Add(batch.unrounded.empty() ? batch.inputs[n]
+                                             : batch.unrounded[n]);
     }
     if (against == nullptr) continue;
 
-    QMILL_ASSIGN_OR_RETURN(const auto inputs, Converted(batch, against->graph));
+    QMILL_ASSIGN_OR_RETURN(const auto inputs, InputsFor(against->graph, batch));
     QMILL_RETURN_IF_ERROR(against->executor.Run(inputs));
     for (size_t o = 0; o < errors.size(); ++o) {
       const std::vector<float> reference =
@@ -136,6 +210,9 @@ absl::StatusOr<Evaluation> EvaluateModel(const Runnable& model,
       }
     }
   }
+  for (const InputWatch& watch : watches)
+    result.warnings.push_back(watch.Warning());
+  std::erase(result.warnings, "");
   if (labelled > 0) result.top1 = correct / labelled;
   if (against != nullptr && result.samples > 0) {
     for (const ErrorSum& sum : errors) {
@@ -145,13 +222,6 @@ absl::StatusOr<Evaluation> EvaluateModel(const Runnable& model,
     result.agreement = agreed / result.samples;
   }
   return result;
-}
-
-bool MatchesGlob(const Node& node, const std::string& glob) {
-  const auto matches = [&](const std::string& name) {
-    return name == glob || fnmatch(glob.c_str(), name.c_str(), 0) == 0;
-  };
-  return matches(node.name()) || std::ranges::any_of(node.sources(), matches);
 }
 
 absl::StatusOr<NamedTensors> CollectOutputs(const Runnable& model,

@@ -1,6 +1,7 @@
 #include "qmill/analysis/liveness.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace qmill {
 
@@ -40,6 +41,18 @@ Liveness AnalyzeLiveness(const Graph& graph) {
     use(buffer, std::ssize(graph.nodes()));
   }
   return live;
+}
+
+Ints LiveBytes(const Graph& graph) {
+  Ints bytes(graph.nodes().size() + 2);
+  for (const LiveBuffer& buffer : AnalyzeLiveness(graph).buffers) {
+    if (buffer.constant != nullptr) continue;
+    bytes[buffer.first] += buffer.bytes;
+    bytes[buffer.last + 1] -= buffer.bytes;
+  }
+  bytes.resize(graph.nodes().size());
+  std::partial_sum(bytes.begin(), bytes.end(), bytes.begin());
+  return bytes;
 }
 
 }  // namespace qmill

@@ -134,7 +134,8 @@ absl::StatusOr<Pipeline> Pipeline::Make(std::vector<OptionText> passes,
 
 absl::StatusOr<Pipeline> Pipeline::Load(const std::string& name_or_path,
                                         PluginLoader& plugins,
-                                        const Settings& settings) {
+                                        const Settings& settings,
+                                        const Substitutes& substitutes) {
   QMILL_ASSIGN_OR_RETURN(const fs::path path,
                          FindResource(kPipelines, name_or_path, {}));
   QMILL_ASSIGN_OR_RETURN(PipelineText text, ReadPipeline(path));
@@ -142,7 +143,17 @@ absl::StatusOr<Pipeline> Pipeline::Load(const std::string& name_or_path,
     QMILL_RETURN_IF_ERROR(InContext(
         plugins.Load(plugin.scalar, path.parent_path()), plugin.location));
   }
-  return Make(std::move(text.passes), plugins.registry(), settings,
+  Settings renamed = settings;
+  for (const auto& [old_name, name] : substitutes) {
+    for (OptionText& pass : text.passes) {
+      if (pass.key == old_name) pass.key = name;
+    }
+    for (std::string& setting : renamed) {
+      if (setting.starts_with(old_name + "."))
+        setting.replace(0, old_name.size(), name);
+    }
+  }
+  return Make(std::move(text.passes), plugins.registry(), renamed,
               path.parent_path());
 }
 

@@ -57,7 +57,37 @@ NodeOr FoldAffine(const Node& node, Rewriter& rewriter) {
   return rewriter.Add(std::move(spec));
 }
 
+// A `mul` rounds all its factors in one scale, and its result again before the
+// offset. A depthwise layer gives each factor its own, and rounds once.
+NodeOr ScaleToDepthwise(const Node& node, Rewriter& rewriter) {
+  if (!node.Is("mul") || node.scalar() != ScalarType::kFloat32) return nullptr;
+  const int side = node.operand(0).constant() == nullptr ? 0 : 1;
+  const Node& x = node.operand(side);
+  const Node& factors = node.operand(1 - side);
+  const int64_t channels = x.tensor().channels();
+  if (x.tensor().rank() != 4 || x.shape() != node.shape() || channels < 2 ||
+      !IsPerChannelConstant(factors) ||
+      factors.tensor().channels() != channels) {
+    return nullptr;
+  }
+  Attributes attributes = {{"groups", channels}};
+  if (node.Has("clip")) attributes["clip"] = node.FloatList("clip");
+  return rewriter.Op("conv2d",
+                     {&x,
+                      rewriter.Constant(factors.constant()->View(
+                          {.shape = {channels, 1, 1, 1}})),
+                      rewriter.Constant(Tensor({.shape = {channels}}))},
+                     std::move(attributes));
+}
+
 }  // namespace
+
+PassDef ScalesToDepthwisePass() {
+  return PatternPass(
+      "scales-to-depthwise",
+      "Makes a batch norm that no layer absorbed a 1x1 depthwise convolution",
+      {ScaleToDepthwise, FoldAffine});
+}
 
 PassDef FoldBatchNormPass() {
   return PatternPass("fold-batch-norm",

@@ -13,13 +13,17 @@ PassDef AbsorbTransposesPass();
 PassDef CalibratePass();
 PassDef CancelTransposesPass();
 PassDef CanonicalizePass();
+PassDef EqualizePass();
 PassDef FoldBatchNormPass();
 PassDef FuseActivationsPass();
 PassDef FuseRequantizePass();
 PassDef HoistRequantizePass();
+PassDef MixedPrecisionPass();
 PassDef QuantizePass();
 PassDef RecoverPatternsPass();
+PassDef ScalesToDepthwisePass();
 PassDef SimplifyPass();
+PassDef SmoothQuantPass();
 
 // A pass without options that sweeps the graph with each pattern in turn.
 PassDef PatternPass(std::string name, std::string summary,

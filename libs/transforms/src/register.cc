@@ -54,8 +54,10 @@ absl::Status RegisterTransforms(Registry& registry) {
                           }});
     for (const auto make :
          {RecoverPatternsPass, CanonicalizePass, CancelTransposesPass,
-          FoldBatchNormPass, FuseActivationsPass, SimplifyPass, CalibratePass,
-          QuantizePass, HoistRequantizePass, FuseRequantizePass}) {
+          FoldBatchNormPass, FuseActivationsPass, SimplifyPass,
+          ScalesToDepthwisePass, CalibratePass, EqualizePass, SmoothQuantPass,
+          QuantizePass, MixedPrecisionPass, HoistRequantizePass,
+          FuseRequantizePass}) {
       registrar.Add(make());
     }
     registrar.Add(AbsorbTransposesPass());

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "calibrate/statistics.h"
+#include "qmill/analysis/parallel.h"
 #include "qmill/ir/operators.h"
 
 namespace qmill {
@@ -13,27 +15,46 @@ namespace {
 // bit.
 constexpr double kSumBudget = 0x1p29;
 
-// The least scale at which the weights fit int8 and the sum fits its budget.
-Floats LeastScales(const std::vector<float>& weights,
-                   const std::vector<float>& bias, const TensorType& input) {
-  const size_t row = weights.size() / std::max<size_t>(bias.size(), 1);
-  const bool sums_in_int32 = input.scalar != ScalarType::kInt16;
-  Floats scales;
-  for (size_t c = 0; c < bias.size(); ++c) {
-    double largest = 0;
-    double total = 0;
-    for (const double weight : absl::MakeSpan(weights).subspan(c * row, row)) {
-      largest = std::max(largest, std::fabs(weight));
-      total += std::fabs(weight);
+using Filter = absl::Span<const float>;
+
+// Ties go to even. Unlike nearbyint, this is inlined and vectorized.
+float RoundWithin(float x, float limit) {
+  constexpr float kNoFraction = 0x1.8p23F;
+  return std::min(std::max(x, -limit), limit) + kNoFraction - kNoFraction;
+}
+
+// With few steps, clipping the largest weights pays.
+double LeastSquaresScale(Filter filter, double unclipped, float limit) {
+  double best = unclipped;
+  double least = HUGE_VAL;
+  for (int percent = 100; percent >= 50 && unclipped > 0; percent -= 4) {
+    const float scale = unclipped * percent / 100;
+    double error = 0;
+    for (const float weight : filter) {
+      const double miss = weight - scale * RoundWithin(weight / scale, limit);
+      error += miss * miss;
     }
-    scales.push_back(std::max(
-        {largest / 127, sums_in_int32 ? total * 255 / kSumBudget : 0,
-         std::fabs(bias[c]) / input.quantization.scale() / kSumBudget}));
+    if (error < least) std::tie(least, best) = std::pair(error, scale);
   }
-  // A channel of zeros is exact at any scale, so it takes an ordinary one.
-  const double widest = scales.empty() ? 0 : std::ranges::max(scales);
-  std::ranges::replace(scales, 0.0, widest > 0 ? widest : 1.0 / 127);
-  return scales;
+  return best;
+}
+
+// The least scale at which the weights fit their type and the sum its budget.
+double LeastScale(Filter filter, double bias, ScalarType type,
+                  const TensorType& input) {
+  float largest = 0;
+  double total = 0;
+  for (const float weight : filter) {
+    largest = std::max(largest, std::fabs(weight));
+    total += std::fabs(weight);
+  }
+  const double limit = IntegerRangeOf(type).max;
+  const bool sums_in_int32 = input.scalar != ScalarType::kInt16;
+  return std::max({type == ScalarType::kInt4
+                       ? LeastSquaresScale(filter, largest / limit, limit)
+                       : largest / limit,
+                   sums_in_int32 ? total * 255 / kSumBudget : 0,
+                   std::fabs(bias) / input.quantization.scale() / kSumBudget});
 }
 
 // Widens each scale until the ratio to the output is a power of two. Gives
@@ -62,10 +83,14 @@ std::optional<Requantization> FoldRatios(const TensorType& input,
 // The rounding errors of one filter, and the integers that cause them.
 class FilterRounding {
  public:
-  FilterRounding(absl::Span<const float> weights, double scale, int8_t* rounded)
-      : rounded_(rounded) {
+  FilterRounding(Filter weights, float scale, int limit, int8_t* rounded)
+      : limit_(limit), rounded_(rounded), errors_(weights.size()) {
+    float* const errors = errors_.data();
     for (size_t i = 0; i < weights.size(); ++i) {
-      errors_.push_back(rounded[i] - weights[i] / scale);
+      const float steps = weights[i] / scale;
+      const float whole = RoundWithin(steps, limit);
+      rounded[i] = static_cast<int8_t>(whole);
+      errors[i] = whole - steps;
     }
   }
 
@@ -73,92 +98,197 @@ class FilterRounding {
   // errors that cancel do less harm than the smallest ones. This balances the
   // taps of each of `depth` input channels, and then the whole filter.
   void Balance(size_t depth) {
+    // For each channel, the closest call on the side that is in excess.
+    // Turning it too keeps the channel's sum within a step.
     std::vector<size_t> spare;
+    spare.reserve(depth);
+    double total = 0;
     for (size_t channel = 0; channel < depth; ++channel) {
-      std::vector<size_t> taps;
+      float sum = 0;
       for (size_t i = channel; i < errors_.size(); i += depth)
-        taps.push_back(i);
-      // Turning this one more keeps the channel's sum within a step.
-      spare.push_back(Cancel(taps, Sum(taps)));
+        sum += errors_[i];
+      size_t closest = ClosestCall(channel, depth, sum);
+      while (std::fabs(sum) > 0.5F && Turn(closest, sum)) {
+        closest = ClosestCall(channel, depth, sum);
+      }
+      spare.push_back(closest);
+      total += sum;
     }
-    Cancel(spare, std::accumulate(errors_.begin(), errors_.end(), 0.0));
+    float excess = total;
+    const float side = std::copysign(1.0F, excess);
+    const auto turns = std::min<int64_t>(std::fabs(excess) + 4, depth);
+    std::ranges::partial_sort(spare, spare.begin() + turns, {}, [&](size_t i) {
+      return std::pair(-side * errors_[i], i);
+    });
+    for (int64_t i = 0; i < turns && side * excess > 0.5F; ++i) {
+      Turn(spare[i], excess);
+    }
   }
 
  private:
-  double Sum(const std::vector<size_t>& indices) const {
-    double sum = 0;
-    for (const size_t i : indices) sum += errors_[i];
-    return sum;
-  }
-
-  // Rounds the closest calls the other way until `total` is within half a step.
-  // Returns the closest call on the side that is then in excess.
-  size_t Cancel(std::vector<size_t>& indices, double total) {
-    const auto leaning = [&](size_t i) {
-      return std::pair(total < 0 ? errors_[i] : -errors_[i], i);
-    };
-    const int step = total < 0 ? 1 : -1;
-    if (std::fabs(total) > 0.5) std::ranges::sort(indices, {}, leaning);
-    for (const size_t i : indices) {
-      if (total * step >= -0.5 || errors_[i] * step >= 0) break;
-      if (std::abs(rounded_[i] + step) > 127) continue;
-      rounded_[i] += step;
-      errors_[i] += step;
-      total += step;
+  size_t ClosestCall(size_t first, size_t step, float excess) const {
+    const float side = std::copysign(1.0F, excess);
+    size_t closest = first;
+    float most = side * errors_[first];
+    for (size_t i = first + step; i < errors_.size(); i += step) {
+      const float leaning = side * errors_[i];
+      closest = leaning > most ? i : closest;
+      most = std::max(most, leaning);
     }
-    return std::ranges::min(indices, {}, leaning);
+    return closest;
   }
 
+  // Rounds a weight the other way, if that is against `excess` and in range.
+  bool Turn(size_t i, float& excess) {
+    const int step = excess < 0 ? 1 : -1;
+    if (errors_[i] * step >= 0 || std::abs(rounded_[i] + step) > limit_) {
+      return false;
+    }
+    rounded_[i] += step;
+    errors_[i] += step;
+    excess += step;
+    return true;
+  }
+
+  int limit_;
   int8_t* rounded_;
-  Floats errors_;  // In steps.
+  std::vector<float> errors_;  // In steps.
+};
+
+// What rounding a filter takes from the mean of its output, away from padding.
+double MeanLost(Filter filter, const int8_t* rounded, float scale,
+                absl::Span<const float> input_means) {
+  double lost = 0;
+  for (size_t tap = 0; tap < filter.size(); tap += input_means.size()) {
+    for (size_t c = 0; c < input_means.size(); ++c) {
+      lost += (filter[tap + c] - rounded[tap + c] * scale) * input_means[c];
+    }
+  }
+  return lost;
+}
+
+class LayerQuantizer {
+ public:
+  LayerQuantizer(const Node& layer, const Scheme& scheme,
+                 const AccumulatorSetting& setting)
+      : layer_(layer),
+        scheme_(scheme),
+        setting_(setting),
+        exact_(*layer.operand(1).constant()),
+        filters_(layer.operand(2).tensor().elements()),
+        length_(exact_.size() / std::max<int64_t>(filters_, 1)),
+        threads_(exact_.size() < 1 << 16 ? 1 : setting.threads) {
+    const std::vector<float> bias = layer.operand(2).constant()->ToFloats();
+    bias_.assign(bias.begin(), bias.end());
+  }
+
+  absl::StatusOr<Accumulator> Run() {
+    QMILL_ASSIGN_OR_RETURN(Floats scales, ChooseScales());
+    if (setting_.fold_for) {
+      result_.folded = FoldRatios(setting_.input, *setting_.fold_for, scales);
+    }
+    result_.weights =
+        Tensor({scheme_.weights,
+                exact_.shape(),
+                {scales, Ints(scales.size()), scheme_.per_channel ? 0 : -1}});
+    if (length_ > 0) QMILL_RETURN_IF_ERROR(RoundWeights());
+    if (scheme_.replays_data()) {
+      QMILL_ASSIGN_OR_RETURN(
+          const Floats shifts,
+          FitLayer(layer_, setting_.seen, scheme_.fit_weights, setting_.threads,
+                   result_.weights));
+      for (int64_t f = 0; f < filters_; ++f) bias_[f] += shifts[f];
+    }
+    StoreBias();
+    return std::move(result_);
+  }
+
+ private:
+  Filter FilterAt(int64_t f) const {
+    return absl::MakeConstSpan(exact_.data<float>() + f * length_, length_);
+  }
+
+  absl::StatusOr<Floats> ChooseScales() const {
+    Floats scales(filters_);
+    QMILL_RETURN_IF_ERROR(ParallelFor(filters_, threads_, [&](int, int64_t f) {
+      scales[f] =
+          LeastScale(FilterAt(f), bias_[f], scheme_.weights, setting_.input);
+      return absl::OkStatus();
+    }));
+    // A channel of zeros is exact at any scale, so it takes an ordinary one.
+    const double widest = scales.empty() ? 0 : std::ranges::max(scales);
+    std::ranges::replace(scales, 0.0, widest > 0 ? widest : 1.0 / 127);
+    if (!scheme_.per_channel && !scales.empty()) {
+      scales = {std::ranges::max(scales)};
+    }
+    for (double& scale : scales) scale = scheme_.RoundScale(scale);
+    return scales;
+  }
+
+  absl::Status RoundWeights() {
+    std::optional<ChannelProfile> input;
+    if (scheme_.bias_correction == BiasCorrection::kPlain &&
+        !scheme_.replays_data() &&
+        (layer_.Is("conv2d") || layer_.Is("dense"))) {
+      input = ChannelProfile::Of(layer_.operand(0));
+    }
+    const int64_t depth = exact_.type().channels();
+    return ParallelFor(filters_, threads_, [&](int, int64_t f) {
+      const float scale = result_.weights.type().quantization.scale(f);
+      int8_t* rounded = result_.weights.mutable_data<int8_t>() + f * length_;
+      FilterRounding rounding(FilterAt(f), scale,
+                              IntegerRangeOf(scheme_.weights).max, rounded);
+      if (scheme_.balanced) rounding.Balance(std::min(depth, length_));
+      if (input) {
+        const int64_t group = f * (std::ssize(input->mean) / depth) / filters_;
+        bias_[f] +=
+            MeanLost(FilterAt(f), rounded, scale,
+                     absl::MakeSpan(input->mean).subspan(group * depth, depth));
+      }
+      return absl::OkStatus();
+    });
+  }
+
+  void StoreBias() {
+    Quantization& sum = result_.sum = result_.weights.type().quantization;
+    for (size_t c = 0; c < sum.scales.size(); ++c) {
+      sum.scales[c] *= setting_.input.quantization.scale();
+      if (result_.folded) {
+        sum.zero_points[c] = setting_.fold_for->quantization.zero_point()
+                             << result_.folded->shifts[c];
+      }
+    }
+    // A correction may take a bias a little past its budget, but no further.
+    constexpr double kLimit = 1.5 * kSumBudget;
+    Ints stored(filters_);
+    for (int64_t f = 0; f < filters_; ++f) {
+      stored[f] =
+          sum.zero_point(f) +
+          std::llround(std::clamp(bias_[f] / sum.scale(f), -kLimit, kLimit));
+    }
+    result_.bias = Tensor::FromInts(
+        {AccumulatorOf(setting_.input.scalar), layer_.operand(2).shape(), sum},
+        stored);
+    if (scheme_.per_channel) sum.axis = layer_.tensor().rank() - 1;
+  }
+
+  const Node& layer_;
+  const Scheme& scheme_;
+  const AccumulatorSetting& setting_;
+  const Tensor& exact_;
+  const int64_t filters_;
+  const int64_t length_;
+  const int threads_;
+  Floats bias_;
+  Accumulator result_;
 };
 
 }  // namespace
 
-Accumulator QuantizeAccumulator(const Node& layer, const Scheme& scheme,
-                                const TensorType& input,
-                                const TensorType* fold_for) {
-  const std::vector<float> weights = layer.operand(1).constant()->ToFloats();
-  const std::vector<float> bias = layer.operand(2).constant()->ToFloats();
-  Floats scales = LeastScales(weights, bias, input);
-  if (!scheme.per_channel && !scales.empty()) {
-    scales = {std::ranges::max(scales)};
-  }
-  for (double& scale : scales) scale = scheme.RoundScale(scale);
-
-  Accumulator result;
-  if (fold_for != nullptr) result.folded = FoldRatios(input, *fold_for, scales);
-  const int64_t axis = scheme.per_channel ? 0 : -1;
-  result.weights = Tensor::FromReal({ScalarType::kInt8,
-                                     layer.operand(1).shape(),
-                                     {scales, Ints(scales.size()), axis}},
-                                    weights);
-
-  const size_t row = weights.size() / std::max<size_t>(bias.size(), 1);
-  for (size_t c = 0; scheme.balanced && row > 0 && c < bias.size(); ++c) {
-    FilterRounding(absl::MakeSpan(weights).subspan(c * row, row),
-                   result.weights.type().quantization.scale(c),
-                   result.weights.mutable_data<int8_t>() + c * row)
-        .Balance(layer.operand(1).tensor().channels());
-  }
-
-  Quantization sum{scales, Ints(scales.size()), axis};
-  for (size_t c = 0; c < scales.size(); ++c) {
-    sum.scales[c] *= input.quantization.scale();
-    if (result.folded) {
-      sum.zero_points[c] = fold_for->quantization.zero_point()
-                           << result.folded->shifts[c];
-    }
-  }
-  Ints stored;
-  for (size_t c = 0; c < bias.size(); ++c) {
-    stored.push_back(std::llround(bias[c] / sum.scale(c)) + sum.zero_point(c));
-  }
-  result.bias = Tensor::FromInts(
-      {AccumulatorOf(input.scalar), layer.operand(2).shape(), sum}, stored);
-  result.sum = std::move(sum);
-  if (scheme.per_channel) result.sum.axis = layer.tensor().rank() - 1;
-  return result;
+absl::StatusOr<Accumulator> QuantizeAccumulator(
+    const Node& layer, const Scheme& scheme,
+    const AccumulatorSetting& setting) {
+  return LayerQuantizer(layer, scheme, setting).Run();
 }
 
 }  // namespace qmill

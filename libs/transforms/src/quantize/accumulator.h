@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "quantize/fit.h"
 #include "quantize/scheme.h"
 
 namespace qmill {
@@ -18,11 +19,18 @@ struct Accumulator {
   std::optional<Requantization> folded;
 };
 
-// `input` is the type in which the layer gets x. If `fold_for` is not null, it
-// is the only type in which the result is needed, and arith_folded is wanted.
-Accumulator QuantizeAccumulator(const Node& layer, const Scheme& scheme,
-                                const TensorType& input,
-                                const TensorType* fold_for);
+struct AccumulatorSetting {
+  // The type in which the layer gets x.
+  TensorType input;
+  // The only type in which the result is needed, if arith_folded is wanted.
+  std::optional<TensorType> fold_for;
+  // Needed if the scheme replays data.
+  LayerInputs seen;
+  int threads = 1;
+};
+
+absl::StatusOr<Accumulator> QuantizeAccumulator(
+    const Node& layer, const Scheme& scheme, const AccumulatorSetting& setting);
 
 }  // namespace qmill
 

@@ -2,9 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <ranges>
 
-#include "qmill/analysis/evaluation.h"
+#include "qmill/analysis/excerpt.h"
 
 namespace qmill {
 namespace {
@@ -25,8 +26,10 @@ bool IsFinite(const Node* node) {
   if (node->constant() == nullptr) {
     return node->Annotation<int64_t>(annotation::kNotFinite) == nullptr;
   }
-  return std::ranges::all_of(node->constant()->ToFloats(),
-                             [](float value) { return std::isfinite(value); });
+  const Tensor& value = *node->constant();
+  return value.scalar() != ScalarType::kFloat32 ||
+         std::all_of(value.data<float>(), value.data<float>() + value.size(),
+                     [](float x) { return std::isfinite(x); });
 }
 
 // Why the node cannot take its scheme's type; empty if it can.
@@ -77,9 +80,10 @@ class Planner {
   Planner(const Graph& graph, Plan& plan)
       : graph_(graph), plan_(plan), overridden_(graph.nodes().size()) {}
 
-  absl::Status Run(const Options& options) {
+  absl::Status Run(absl::Span<const Options> overrides) {
     plan_.nodes.assign(graph_.nodes().size(), {plan_.base});
-    for (const Options& entry : options.Records("overrides")) {
+    if (!overrides.empty()) IndexNames();
+    for (const Options& entry : overrides) {
       QMILL_RETURN_IF_ERROR(Override(entry));
     }
     for (const Node* node : graph_.nodes()) {
@@ -106,26 +110,39 @@ class Planner {
     Of(node).why_float = std::move(why);
   }
 
+  void IndexNames() {
+    for (const Node* node : graph_.nodes()) {
+      if (node->op().Has(kStructural) && !node->Is("placeholder")) continue;
+      matchable_.push_back(node);
+      by_name_[node->name()].push_back(node);
+      for (const std::string& name : node->sources())
+        by_name_[name].push_back(node);
+    }
+  }
+
   absl::Status Override(const Options& entry) {
     const std::string glob = entry.String("match");
     QMILL_REQUIRE(!glob.empty(), "an override needs 'match'");
+    const bool is_pattern = glob.find_first_of("*?[\\") != std::string::npos;
+    const bool sets_type = entry.Has("activations");
     bool matched = false;
-    std::vector<std::string> names;
-    for (const Node* node : graph_.nodes()) {
-      if (node->op().Has(kStructural) && !node->Is("placeholder")) continue;
-      names.insert(names.end(), node->sources().begin(), node->sources().end());
-      if (node->sources().empty()) names.push_back(node->name());
+    for (const Node* node : is_pattern ? matchable_ : by_name_[glob]) {
       if (!MatchesGlob(*node, glob)) continue;
       QMILL_ASSIGN_OR_RETURN(Of(*node).scheme, Of(*node).scheme.With(entry));
-      overridden_[node->index()] = matched = true;
+      overridden_[node->index()] = overridden_[node->index()] || sets_type;
+      matched = true;
     }
     if (matched) return absl::OkStatus();
+    std::vector<std::string> names;
+    for (const Node* node : matchable_) {
+      names.insert(names.end(), node->sources().begin(), node->sources().end());
+      if (node->sources().empty()) names.push_back(node->name());
+    }
     return InContext(UnknownName("layer", glob, names),
                      "an override matches nothing");
   }
 
   void Choose(const Node& node) {
-    NodePlan& own = Of(node);
     if (!IsFloatOperator(node)) {
       const bool integer_input =
           plan_.integer_io && node.Is("placeholder") && GivesFloat(node);
@@ -133,14 +150,17 @@ class Planner {
       return;
     }
     // Moving data is no reason to change its precision.
-    if (node.op().Has(kMovesData) && node.operands().size() == 1 &&
-        !overridden_[node.index()] && !IsFloat32(node.operand(0))) {
-      own.scheme = Of(node.operand(0)).scheme;
-    }
-    if (std::string why = Obstacle(node, own.scheme); !why.empty()) {
+    const bool follows = FollowsItsOperand(node) &&
+                         !overridden_[node.index()] &&
+                         !IsFloat32(node.operand(0));
+    Adopt(node, Of(follows ? node.operand(0) : node).scheme);
+  }
+
+  void Adopt(const Node& node, const Scheme& scheme) {
+    Of(node).scheme = scheme;
+    Of(node).rule = scheme.is_integer() ? node.op().Find<QuantRule>() : nullptr;
+    if (std::string why = Obstacle(node, scheme); !why.empty()) {
       LeaveInFloat(node, std::move(why));
-    } else if (own.scheme.is_integer()) {
-      own.rule = node.op().Find<QuantRule>();
     }
   }
 
@@ -180,29 +200,55 @@ class Planner {
           });
     }
     for (const Node* node : std::views::reverse(graph_.nodes())) {
-      if (moves_float[node->index()] &&
-          std::ranges::all_of(Of(*node).users, [&](const Node* user) {
-            return IsFloat32(*user);
-          })) {
-        LeaveInFloat(*node, "it only moves data between float nodes");
+      if (!moves_float[node->index()]) continue;
+      bool is_idle = true;
+      for (const Node* user : Of(*node).users) {
+        if (IsFloat32(*user)) continue;
+        is_idle = false;
+        // Nor should it round more than the layer that it moves the data for.
+        if (FollowsItsOperand(*node) &&
+            Of(*node).scheme.activations == ScalarType::kInt8 &&
+            Of(*user).scheme.activations != ScalarType::kInt8) {
+          Adopt(*node, Of(*user).scheme);
+        }
       }
+      if (is_idle)
+        LeaveInFloat(*node, "it only moves data between float nodes");
     }
   }
 
   const Graph& graph_;
   Plan& plan_;
+  // Whether an override names its type.
   std::vector<bool> overridden_;
+  std::vector<const Node*> matchable_;
+  std::map<std::string, std::vector<const Node*>> by_name_;
 };
 
 }  // namespace
 
-absl::StatusOr<Plan> Plan::Make(const Graph& graph, const Options& options) {
+bool FollowsItsOperand(const Node& node) {
+  return node.op().Has(kMovesData) && node.operands().size() == 1;
+}
+
+std::vector<OptionSpec> Plan::OverrideSpecs() {
+  std::vector<OptionSpec> specs = Scheme::OptionSpecs(false);
+  specs.insert(specs.begin(),
+               {"match", OptionKind::kString, "",
+                "A shell pattern for names in the source model"});
+  return specs;
+}
+
+absl::StatusOr<Plan> Plan::Make(const Graph& graph, const Options& options,
+                                absl::Span<const Options> overrides) {
   Plan plan;
   QMILL_ASSIGN_OR_RETURN(plan.base, Scheme().With(options));
   plan.integer_io = options.String("io") == "integer";
   QMILL_REQUIRE(!plan.integer_io || plan.base.is_integer(),
                 "io: integer needs int8 or int16 activations");
-  QMILL_RETURN_IF_ERROR(Planner(graph, plan).Run(options));
+  std::vector<Options> all = options.Records("overrides");
+  all.insert(all.begin(), overrides.begin(), overrides.end());
+  QMILL_RETURN_IF_ERROR(Planner(graph, plan).Run(all));
   return plan;
 }
 

@@ -25,11 +25,17 @@ struct Plan {
   Scheme base;
   bool integer_io = false;
 
-  static absl::StatusOr<Plan> Make(const Graph& graph, const Options& options);
+  // The overrides in `options` come after `overrides`, and win.
+  static absl::StatusOr<Plan> Make(const Graph& graph, const Options& options,
+                                   absl::Span<const Options> overrides = {});
+  static std::vector<OptionSpec> OverrideSpecs();
   const NodePlan& operator[](const Node& node) const {
     return nodes[node.index()];
   }
 };
+
+// Whether the node takes the precision of its neighbours, unless it is matched.
+bool FollowsItsOperand(const Node& node);
 
 }  // namespace qmill
 

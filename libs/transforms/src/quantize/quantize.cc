@@ -1,6 +1,10 @@
+#include "quantize/quantize.h"
+
 #include <algorithm>
 #include <cmath>
 
+#include "calibrate/statistics.h"
+#include "equalize/gains.h"
 #include "passes.h"
 #include "qmill/analysis/counts.h"
 #include "qmill/ir/lookup_table.h"
@@ -8,6 +12,7 @@
 #include "quantize/accumulator.h"
 #include "quantize/masks.h"
 #include "quantize/plan.h"
+#include "quantize/replay.h"
 
 namespace qmill {
 namespace {
@@ -19,19 +24,25 @@ using Kind = QuantRule::Kind;
 // another.
 class Quantizer {
  public:
-  Quantizer(const Graph& graph, const Plan& plan)
+  Quantizer(const Graph& graph, const Plan& plan, PassContext& context)
       : graph_(graph),
         plan_(plan),
+        context_(context),
         builder_(graph.registry()),
         values_(graph.nodes().size()) {}
 
-  absl::StatusOr<Graph> Run() {
+  absl::StatusOr<Graph> Run(int64_t fit_samples) {
+    if (std::ranges::any_of(plan_.nodes, Replays)) {
+      QMILL_ASSIGN_OR_RETURN(replay_,
+                             TwinReplay::Start(graph_, fit_samples, context_));
+    }
     for (const Node* node : graph_.nodes()) builder_.ReserveName(node->name());
     for (const Node* node : graph_.nodes()) {
       if (node == &graph_.result() && node->Is("tuple")) break;
       const NodeOr built = Build(*node);
       if (!built.ok()) return InContext(built.status(), node->Describe());
       values_[node->index()].node = *built;
+      if (replay_) replay_->Pair(*node, **built);
     }
     QMILL_ASSIGN_OR_RETURN(Graph quantized,
                            builder_.Finish(Result(), graph_.output_names()));
@@ -46,6 +57,11 @@ class Quantizer {
     // Conversions of a narrow or float value, which its users share.
     std::vector<const Node*> conversions;
   };
+
+  static bool Replays(const NodePlan& plan) {
+    return plan.rule != nullptr && plan.rule->kind == Kind::kAccumulate &&
+           plan.scheme.replays_data();
+  }
 
   static bool IsConvertible(const Node& value) {
     return !value.type().is_tuple() && value.scalar() == ScalarType::kFloat32;
@@ -176,13 +192,17 @@ class Quantizer {
 
   NodeOr BuildAccumulator(const Node& node, const Node* x) {
     const Scheme& scheme = plan_[node].scheme;
-    std::optional<TensorType> fold_for;
+    AccumulatorSetting setting{.input = x->tensor(),
+                               .threads = context_.threads};
     if (scheme.method == RequantizeMethod::kArithFolded &&
         scheme.activations == ScalarType::kInt8) {
-      QMILL_ASSIGN_OR_RETURN(fold_for, OnlyNeed(node));
+      QMILL_ASSIGN_OR_RETURN(setting.fold_for, OnlyNeed(node));
     }
-    Accumulator parts = QuantizeAccumulator(node, scheme, x->tensor(),
-                                            fold_for ? &*fold_for : nullptr);
+    if (scheme.replays_data()) {
+      QMILL_ASSIGN_OR_RETURN(setting.seen, replay_->InputsOf(node, *x));
+    }
+    QMILL_ASSIGN_OR_RETURN(Accumulator parts,
+                           QuantizeAccumulator(node, scheme, setting));
     values_[node.index()].folded = std::move(parts.folded);
     Attributes attributes = node.spec().attributes;
     attributes.erase("clip");
@@ -214,6 +234,7 @@ class Quantizer {
   NodeOr Build(const Node& node) {
     const NodePlan& plan = plan_[node];
     NodeSpec spec = node.spec();
+    spec.annotations.erase(kChannelsAnnotation);
     for (size_t i = 0; i < spec.operands.size(); ++i) {
       QMILL_ASSIGN_OR_RETURN(spec.operands[i], Operand(node, i));
     }
@@ -269,37 +290,52 @@ class Quantizer {
 
   const Graph& graph_;
   const Plan& plan_;
+  PassContext& context_;
+  std::unique_ptr<TwinReplay> replay_;
   GraphBuilder builder_;
   std::vector<Value> values_;
 };
 
 absl::StatusOr<bool> Quantize(Graph& graph, const Options& options,
-                              PassContext&) {
+                              PassContext& context) {
   if (IsQuantized(graph)) return false;
-  QMILL_ASSIGN_OR_RETURN(Graph flat, InlineRegions(graph));
-  QMILL_RETURN_IF_ERROR(BoundAttentionMasks(flat));
-  QMILL_ASSIGN_OR_RETURN(const Plan plan, Plan::Make(flat, options));
-  QMILL_ASSIGN_OR_RETURN(graph, Quantizer(flat, plan).Run());
+  QMILL_ASSIGN_OR_RETURN(const Graph prepared, PrepareToQuantize(graph));
+  QMILL_ASSIGN_OR_RETURN(graph, QuantizeGraph(prepared, options, {}, context));
   return true;
 }
 
 }  // namespace
 
+absl::StatusOr<Graph> PrepareToQuantize(const Graph& graph) {
+  QMILL_ASSIGN_OR_RETURN(Graph flat, InlineRegions(graph));
+  QMILL_RETURN_IF_ERROR(Rewriter::Apply(flat, FoldChannelLimits).status());
+  QMILL_RETURN_IF_ERROR(BoundAttentionMasks(flat));
+  return flat;
+}
+
+absl::StatusOr<Graph> QuantizeGraph(const Graph& prepared,
+                                    const Options& options,
+                                    absl::Span<const Options> overrides,
+                                    PassContext& context) {
+  QMILL_ASSIGN_OR_RETURN(const Plan plan,
+                         Plan::Make(prepared, options, overrides));
+  return Quantizer(prepared, plan, context).Run(options.Int("fit_samples"));
+}
+
 PassDef QuantizePass() {
-  std::vector<OptionSpec> per_layer = Scheme::OptionSpecs(false);
-  per_layer.insert(per_layer.begin(),
-                   {"match", OptionKind::kString, "",
-                    "A shell pattern for names in the source model"});
   std::vector<OptionSpec> options = Scheme::OptionSpecs(true);
   options.push_back({"io",
                      OptionKind::kString,
                      "float",
                      "The type of the model's inputs and outputs",
                      {"float", "integer"}});
+  options.push_back(
+      {"fit_samples", OptionKind::kInt, "256",
+       "The most batches for fit_weights and iterative bias correction"});
   options.push_back({.name = "overrides",
                      .kind = OptionKind::kRecords,
                      .help = "Options for some layers; later entries win",
-                     .fields = std::move(per_layer)});
+                     .fields = Plan::OverrideSpecs()});
   return {"quantize",
           "Makes a calibrated float graph integer or bfloat16, layer by layer",
           Quantize, std::move(options)};

@@ -22,7 +22,7 @@ absl::StatusOr<Range> RangeOfValue(const Node& value, ScalarType type) {
   QMILL_REQUIRE(range != nullptr && range->size() == 2 &&
                     std::isfinite((*range)[1] - (*range)[0]),
                 value.Describe(),
-                " has no range; run calibrate directly before quantize");
+                " has no range; run calibrate before quantize");
   return Range{std::min((*range)[0] * headroom, 0.0),
                std::max((*range)[1] * headroom, 0.0)};
 }
@@ -39,8 +39,8 @@ std::vector<OptionSpec> Scheme::OptionSpecs(bool with_defaults) {
       {"weights",
        OptionKind::kString,
        "",
-       "The type of weights: int8 for integer activations, else theirs",
-       {"int8", "bfloat16", "float32", "float"}},
+       "The type of weights: int8 or int4 for integer activations, else theirs",
+       {"int8", "int4", "bfloat16", "float32", "float"}},
       {"symmetric", OptionKind::kBool, "false",
        "Activations have zero point 0, as int16 always has"},
       {"per_channel", OptionKind::kBool, "true",
@@ -48,6 +48,13 @@ std::vector<OptionSpec> Scheme::OptionSpecs(bool with_defaults) {
       {"power_of_two", OptionKind::kBool, "false", "Scales are powers of two"},
       {"balanced_rounding", OptionKind::kBool, "true",
        "Weights are rounded so that a filter's errors cancel, not to nearest"},
+      {"fit_weights", OptionKind::kBool, "false",
+       "Weights and biases are fitted to the float layer's output on the data"},
+      {"bias_correction",
+       OptionKind::kString,
+       "plain",
+       "Biases undo the mean error of the layer's weights, or of all so far",
+       {"none", "plain", "iterative"}},
       {"requantization", OptionKind::kString, "double_round",
        "How sums are rounded to a narrow type", RequantizeMethodNames()},
   };
@@ -71,11 +78,19 @@ absl::StatusOr<Scheme> Scheme::With(const Options& options) const {
     // Float layers ignore the integer weights that a pipeline names for others.
     QMILL_REQUIRE(!IsFloat(weights) || weights == scheme.activations,
                   NameOf(weights), " weights need activations of that type");
+    if (!IsFloat(weights)) scheme.weights = weights;
+  }
+  if (options.Has("bias_correction")) {
+    const std::string kind = options.String("bias_correction");
+    scheme.bias_correction = kind == "none"    ? BiasCorrection::kNone
+                             : kind == "plain" ? BiasCorrection::kPlain
+                                               : BiasCorrection::kIterative;
   }
   for (const auto& [name, flag] :
        {std::pair("symmetric", &scheme.symmetric),
         std::pair("per_channel", &scheme.per_channel),
         std::pair("power_of_two", &scheme.power_of_two),
+        std::pair("fit_weights", &scheme.fit_weights),
         std::pair("balanced_rounding", &scheme.balanced)}) {
     if (options.Has(name)) *flag = options.Bool(name);
   }

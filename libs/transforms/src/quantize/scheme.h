@@ -8,13 +8,18 @@
 
 namespace qmill {
 
+enum class BiasCorrection : uint8_t { kNone, kPlain, kIterative };
+
 // How one node is to be quantized.
 struct Scheme {
   ScalarType activations = ScalarType::kInt8;
+  ScalarType weights = ScalarType::kInt8;  // With integer activations.
   bool symmetric = false;
   bool per_channel = true;
   bool power_of_two = false;
   bool balanced = true;
+  bool fit_weights = false;
+  BiasCorrection bias_correction = BiasCorrection::kNone;
   RequantizeMethod method = RequantizeMethod::kDoubleRound;
 
   // The options that the pass and each of its overrides share. Only the pass's
@@ -24,6 +29,10 @@ struct Scheme {
   absl::StatusOr<Scheme> With(const Options& options) const;
 
   bool is_integer() const { return !IsFloat(activations); }
+  // Whether a layer needs its inputs in the model as it is quantized so far.
+  bool replays_data() const {
+    return fit_weights || bias_correction == BiasCorrection::kIterative;
+  }
   bool is_symmetric() const {
     return symmetric || activations == ScalarType::kInt16;
   }

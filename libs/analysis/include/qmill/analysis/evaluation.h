@@ -19,10 +19,16 @@ class ErrorSum {
   // 10 log10(sum(reference^2) / sum(error^2)), limited to +-300 so that equal
   // data, and data that is not finite, give a number.
   double SqnrDb() const;
+  double Mse() const { return count_ > 0 ? noise_ / count_ : 0; }
+  double Mae() const { return count_ > 0 ? distance_ / count_ : 0; }
+  double signal() const { return signal_; }
+  double noise() const { return noise_; }
 
  private:
   double signal_ = 0;
   double noise_ = 0;
+  double distance_ = 0;
+  int64_t count_ = 0;
 };
 
 // A model to evaluate: its graph, and an executor of it.
@@ -40,6 +46,8 @@ struct Evaluation {
   Floats output_sqnr_db;
   std::optional<double> sqnr_db;
   std::optional<double> agreement;
+  // One for each input whose data is unlike what the model was calibrated on.
+  std::vector<std::string> warnings;
 };
 
 struct EvaluationOptions {
@@ -61,8 +69,13 @@ absl::StatusOr<NamedTensors> CollectOutputs(const Runnable& model,
                                             DataSource& data,
                                             const std::string& glob = "");
 
-// Whether the node's name or a source name matches a shell pattern, or is it.
-bool MatchesGlob(const Node& node, const std::string& glob);
+// The same real values as `batch` has, in the input types of `graph`.
+absl::StatusOr<std::vector<Tensor>> InputsFor(const Graph& graph,
+                                              const Batch& batch);
+// An output's real values, without those of the repeats that fill a batch.
+std::vector<float> RealSamples(const Tensor& output, const Batch& batch);
+// How many samples of the batch have scores that peak at their label.
+int64_t CountCorrect(absl::Span<const float> scores, const Batch& batch);
 
 }  // namespace qmill
 

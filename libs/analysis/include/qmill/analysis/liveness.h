@@ -28,6 +28,9 @@ struct Liveness {
 // node; InlineRegions first to look inside.
 Liveness AnalyzeLiveness(const Graph& graph);
 
+// By node index, the bytes of working memory that are live while it runs.
+Ints LiveBytes(const Graph& graph);
+
 // Whether the node's result is in the buffers of its operands.
 bool SharesOperandBuffers(const Node& node);
 

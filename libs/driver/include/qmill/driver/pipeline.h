@@ -2,6 +2,7 @@
 #define QMILL_DRIVER_PIPELINE_H_
 
 #include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -19,11 +20,16 @@ class Pipeline {
   // what the pipeline says.
   using Settings = std::vector<std::string>;
 
+  // Passes to run in place of others, with their options. A setting may use
+  // either name.
+  using Substitutes = std::map<std::string, std::string>;
+
   // Reads a built-in pipeline by name, or a YAML file, and loads its plugins.
   // Errors give the file and the line.
   static absl::StatusOr<Pipeline> Load(const std::string& name_or_path,
                                        PluginLoader& plugins,
-                                       const Settings& settings = {});
+                                       const Settings& settings = {},
+                                       const Substitutes& substitutes = {});
   static absl::StatusOr<Pipeline> FromPasses(
       const std::vector<std::string>& passes, const Registry& registry,
       const Settings& settings = {});

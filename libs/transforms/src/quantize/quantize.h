@@ -1,0 +1,20 @@
+#ifndef QMILL_TRANSFORMS_QUANTIZE_QUANTIZE_H_
+#define QMILL_TRANSFORMS_QUANTIZE_QUANTIZE_H_
+
+#include "qmill/ir/pass.h"
+
+// The steps of the pass `quantize`, which `mixed-precision` repeats.
+namespace qmill {
+
+// The flat float graph that QuantizeGraph takes.
+absl::StatusOr<Graph> PrepareToQuantize(const Graph& graph);
+
+// `options` are the pass's. Their overrides come after `overrides`, and win.
+absl::StatusOr<Graph> QuantizeGraph(const Graph& prepared,
+                                    const Options& options,
+                                    absl::Span<const Options> overrides,
+                                    PassContext& context);
+
+}  // namespace qmill
+
+#endif  // QMILL_TRANSFORMS_QUANTIZE_QUANTIZE_H_

@@ -1,0 +1,12 @@
+description: int8 throughout, with each layer fitted to the float model; slower to compile
+plugins: [mla, ev]
+passes:
+  - simplify
+  - scales-to-depthwise
+  - calibrate: {method: mse}
+  - equalize
+  - smooth-quant
+  - quantize: {activations: int8, fit_weights: true}
+  - hoist-requantize
+  - fuse-requantize
+  - partition: {backends: [mla, ev, cpu]}
