@@ -1,11 +1,14 @@
 // The commands that transform or convert a model.
 
 #include <algorithm>
+#include <array>
 #include <iostream>
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "qmill/analysis/counts.h"
+#include "qmill/analysis/parallel.h"
+#include "qmill/backends/session.h"
 #include "qmill/ir/text.h"
 #include "reports.h"
 #include "workspace.h"
@@ -41,18 +44,21 @@ int64_t BatchesToCheck(const Graph& graph) {
   return std::clamp<int64_t>(kMacBudget / (CountGraph(graph).macs + 1), 4, 32);
 }
 
-absl::StatusOr<Evaluation> CompareWithFloat(Graph compiled, Graph source,
+absl::StatusOr<Evaluation> CompareWithFloat(const Graph& compiled,
+                                            const Graph& source,
                                             const Workspace& workspace) {
-  PassContext quiet;
-  QMILL_RETURN_IF_ERROR(RunPass("simplify", source, quiet).status());
-  QMILL_ASSIGN_OR_RETURN(const LoadedModel model,
-                         workspace.Load(std::move(compiled)));
-  QMILL_ASSIGN_OR_RETURN(const LoadedModel reference,
-                         workspace.Load(std::move(source)));
-  QMILL_ASSIGN_OR_RETURN(const auto data, workspace.Data(model.graph));
-  const Runnable against = reference.runnable();
-  return EvaluateModel(model.runnable(), *data,
-                       {&against, BatchesToCheck(model.graph)});
+  // Packing the weights takes as long as the few runs, so it is done at once.
+  const std::array graphs = {&compiled, &source};
+  std::array<std::unique_ptr<Executor>, 2> sessions;
+  QMILL_RETURN_IF_ERROR(
+      ParallelFor(2, workspace.threads(), [&](int, int64_t i) -> absl::Status {
+        QMILL_ASSIGN_OR_RETURN(sessions[i], MakeSession(*graphs[i]));
+        return absl::OkStatus();
+      }));
+  QMILL_ASSIGN_OR_RETURN(const auto data, workspace.Data(compiled));
+  const Runnable against{source, *sessions[1]};
+  return EvaluateModel({compiled, *sessions[0]}, *data,
+                       {&against, BatchesToCheck(compiled)});
 }
 
 }  // namespace
@@ -80,7 +86,7 @@ absl::Status Compile(const Arguments& arguments) {
                std::ranges::equal(now.inputs(), checked.inputs(), {},
                                   &Node::type, &Node::type));
     if (follows) checked = now.Clone();
-    // The first pass simplifies, which the reference then need not do again.
+    // The first pass simplifies, which makes the reference faster to run.
     if (std::exchange(is_first, false) && follows && !IsQuantized(now)) {
       source = now.Clone();
     }
@@ -91,9 +97,8 @@ absl::Status Compile(const Arguments& arguments) {
         InContext(pipeline.Run(graph, context, keep), arguments.model));
   }
   if (data != nullptr && !IsQuantized(source)) {
-    QMILL_ASSIGN_OR_RETURN(
-        summary.against_float,
-        CompareWithFloat(std::move(checked), std::move(source), *workspace));
+    QMILL_ASSIGN_OR_RETURN(summary.against_float,
+                           CompareWithFloat(checked, source, *workspace));
   }
 
   QMILL_RETURN_IF_ERROR(WriteModel(graph, "qm", arguments.output));

@@ -26,6 +26,7 @@ class Workspace {
       const Arguments& arguments);
 
   const Registry& registry() const { return registry_; }
+  int threads() const { return arguments_.threads; }
   PluginLoader& plugins() { return plugins_; }
   // Those of the default pipeline.
   absl::Status LoadStandardPlugins();
