@@ -125,8 +125,9 @@ def build(
     (folder / "models.inc").write_text(table_of(models))
     includes = ["-isystem", library / "Include"] if library else []
     for model in models:
-        source = model.folder / f"{model.name}.c"
-        call([*board.compiler, *WARNINGS, *includes, "-c", source], folder)
+        # By a relative name, so that ccache knows the source in any folder.
+        files = ["-c", f"{model.name}.c", "-o", folder / f"{model.name}.o"]
+        call(["ccache", *board.compiler, *WARNINGS, *includes, *files], model.folder)
     link: list[object] = [f"{model.name}.o" for model in models]
     if library:
         link.append(library / board.cpu / "libcmsis-nn.a")
