@@ -350,6 +350,14 @@ def test_ties_get_a_warning_unless_the_pipeline_is_tflite(tmp_path):
     assert_within(in_litert(path, [ties]), in_qmill(compiled, [ties], tmp_path))
 
 
+def test_tflite_compares_stored_numbers_at_any_scale(tmp_path):
+    body = """%a = placeholder() : int8[256,1]<0.001> %b = placeholder() : int8[256]<0.001>
+        %y = less(%a, %b) return %y"""
+    path, _ = export(text_model(tmp_path, body), "tflite", tmp_path)
+    b = np.arange(-128, 128, dtype=np.int8)
+    assert_within(in_litert(path, [b[:, None], b]), [b[:, None] < b])
+
+
 def test_a_wide_integer_softmax_gets_a_warning(tmp_path):
     compiled = Case("y = Softmax(x)", (1, 1000)).compile(tmp_path)
     assert "aborts" in export(compiled, "tflite", tmp_path)[1]

@@ -91,7 +91,7 @@ def test_netron_draws_every_node_and_edge_of_a_compiled_model(browser, mixed, tm
     assert types == ["int8", "int16", "bfloat16"]
     assert (shown["backend"], shown["status"]) == ("mla", "quantized")
     assert shown["pads"] == "1, 1, 1, 1"
-    assert float(shown["input.x.scale"]) > 0
+    assert shown["input.weights"].endswith("on axis 0")
     assert "conv1" in shown["sources"]
 
 
@@ -159,16 +159,16 @@ def test_attributes_are_flat_and_huge_ones_are_left_out(tmp_path):
     assert (x["class_name"], x["config"]["batch_input_shape"]) == ("InputLayer", [4])
     assert table["config"]["table.type"] == "int8[256]"
     assert "table.values" not in table["config"]
-    assert table["config"]["input.x.zero_point"] == -3
+    assert table["config"]["input.x"] == "int8[4], scale 0.5, zero point -3"
     assert rescale["name"] == "out0"
     assert rescale["config"].items() >= {
-        ("output.scale", 1.0),
+        ("output", "int8[4], scale 1"),
         ("error.mse", 0.25),
         ("error.sqnr_db", "inf"),
     }
     # Pitfalls 6 and 28: the clamp, and the largest shift.
-    assert rescale["config"]["requantize.clamp"] == [0, 9]
-    assert rescale["config"]["requantize.shift"] == [62]
+    assert rescale["config"]["stage.clamp"] == [0, 9]
+    assert rescale["config"]["stage.shift"] == [62]
 
 
 def test_a_float_model_is_drawn_and_an_odd_file_name_gets_a_warning(tmp_path):

@@ -3,8 +3,8 @@
 // which shows what it does as a whole, however it is spelled.
 
 #include <algorithm>
-#include <numeric>
 
+#include "channel_selection.h"
 #include "passes.h"
 #include "qmill/ir/operators.h"
 
@@ -16,12 +16,7 @@ constexpr size_t kMaxChain = 16;
 constexpr int64_t kPixelShuffle[] = {0, 1, 3, 2, 4, 5};
 
 bool IsMove(const Node& node) {
-  const bool moves =
-      node.Is("reshape") || node.Is("transpose") || node.Is("slice") ||
-      (node.Is("gather") && node.operand(1).constant() != nullptr);
-  return moves && node.spec().quantization.empty() &&
-         !node.tensor().quantization.per_channel() &&
-         node.tensor().elements() > 0 &&
+  return OnlyMoves(node) && node.tensor().elements() > 0 &&
          node.operand(0).tensor().elements() <= kMaxElements &&
          node.tensor().elements() <= kMaxElements;
 }
@@ -32,31 +27,23 @@ bool IsPlainTranspose(const Node* node) {
          !std::ranges::equal(node->IntList("permutation"), kPixelShuffle);
 }
 
-// The moves that end in a node.
+// The moves that end in a node, from the last to the first.
 struct Chain {
   const Node* source;
   std::vector<const Node*> moves;
 
   explicit Chain(const Node& last) : source(&last) {
     while (IsMove(*source) && moves.size() < kMaxChain) {
-      moves.insert(moves.begin(), source);
+      moves.push_back(source);
       source = &source->operand(0);
     }
   }
 
   // A constant: for each element of the result, its position in the source.
   NodeOr Positions(Rewriter& rewriter) const {
-    Tensor all({ScalarType::kInt32, source->shape()});
-    auto* first = all.mutable_data<int32_t>();
-    std::iota(first, first + all.size(), 0);
-    QMILL_ASSIGN_OR_RETURN(const Node* moved, rewriter.Constant(all));
-    for (const Node* move : moves) {
-      NodeSpec spec = Rewriter::Like(*move);
-      spec.operands[0] = moved;
-      QMILL_ASSIGN_OR_RETURN(moved,
-                             Folded(rewriter.Add(std::move(spec)), rewriter));
-    }
-    return moved;
+    const std::optional<Tensor> traced = TraceMoves(moves);
+    QMILL_REQUIRE(traced.has_value(), "an index is out of range");
+    return rewriter.Constant(*traced);
   }
 };
 
@@ -144,7 +131,7 @@ NodeOr AsChannelPick(const Node& source, const Node* positions,
 NodeOr MoveChannels(const Node& node, Rewriter& rewriter) {
   const Chain chain(node);
   if (chain.moves.empty() || chain.source->shape().empty() ||
-      std::none_of(chain.moves.begin(), chain.moves.end() - 1,
+      std::none_of(chain.moves.begin() + 1, chain.moves.end(),
                    IsPlainTranspose)) {
     return nullptr;
   }

@@ -12,13 +12,6 @@ namespace {
 constexpr size_t kLongestChain = 6;
 constexpr int64_t kMostElements = 1 << 24;
 
-bool OnlyMoves(const Node& node) {
-  return (node.Is("reshape") || node.Is("transpose") || node.Is("slice") ||
-          (node.Is("gather") && node.operand(1).constant() != nullptr)) &&
-         node.spec().quantization.empty() &&
-         !node.tensor().quantization.per_channel();
-}
-
 // Whether `start` puts the last axis second, and `end` differs only in that.
 bool Brackets(const Node& start, const Node& end) {
   if (!start.Is("transpose") || start.tensor().rank() < 3 ||
@@ -31,21 +24,12 @@ bool Brackets(const Node& start, const Node& end) {
          start.IntList("permutation")[1] == start.tensor().rank() - 1;
 }
 
-// For each channel of the result, the one that it is a copy of. It runs the
-// chain on the index of each element.
+// For each channel of the result, the one that it is a copy of.
 std::optional<Ints> TraceChannels(const std::vector<const Node*>& chain) {
   const Shape& before = chain.back()->operand(0).shape();
-  Tensor indices({ScalarType::kInt32, before});
-  std::iota(indices.mutable_data<int32_t>(),
-            indices.mutable_data<int32_t>() + indices.size(), 0);
-  for (auto node = chain.rbegin(); node != chain.rend(); ++node) {
-    std::vector<Tensor> operands = {indices};
-    if ((*node)->Is("gather"))
-      operands.push_back(*(*node)->operand(1).constant());
-    indices = Tensor({ScalarType::kInt32, (*node)->shape()});
-    if (!EvaluateNode(**node, operands, {&indices, 1}).ok())
-      return std::nullopt;
-  }
+  const std::optional<Tensor> traced = TraceMoves(chain);
+  if (!traced) return std::nullopt;
+  const Tensor& indices = *traced;
   const int64_t plane = Product(absl::MakeSpan(before).subspan(2));
   const int32_t* index = indices.data<int32_t>();
   Ints channels(indices.shape()[1]);
@@ -97,6 +81,28 @@ NodeOr Select(const Node* x, const Ints& channels, Rewriter& rewriter) {
 }
 
 }  // namespace
+
+bool OnlyMoves(const Node& node) {
+  return (node.Is("reshape") || node.Is("transpose") || node.Is("slice") ||
+          (node.Is("gather") && node.operand(1).constant() != nullptr)) &&
+         node.spec().quantization.empty() &&
+         !node.tensor().quantization.per_channel();
+}
+
+std::optional<Tensor> TraceMoves(const std::vector<const Node*>& chain) {
+  Tensor indices({ScalarType::kInt32, chain.back()->operand(0).shape()});
+  std::iota(indices.mutable_data<int32_t>(),
+            indices.mutable_data<int32_t>() + indices.size(), 0);
+  for (auto node = chain.rbegin(); node != chain.rend(); ++node) {
+    std::vector<Tensor> operands = {indices};
+    if ((*node)->Is("gather"))
+      operands.push_back(*(*node)->operand(1).constant());
+    indices = Tensor({ScalarType::kInt32, (*node)->shape()});
+    if (!EvaluateNode(**node, operands, {&indices, 1}).ok())
+      return std::nullopt;
+  }
+  return indices;
+}
 
 NodeOr SelectChannelsLast(const Node& node, Rewriter& rewriter) {
   std::vector<const Node*> chain;

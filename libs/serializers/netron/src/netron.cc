@@ -31,8 +31,24 @@ std::string Text(const std::string& bytes) {
   return is_utf8 ? bytes : absl::CHexEscape(bytes);
 }
 
+template <typename List>
+std::string Extent(const List& values) {
+  const auto [least, greatest] = std::ranges::minmax(values);
+  return least == greatest ? absl::StrCat(least)
+                           : absl::StrCat(least, " to ", greatest);
+}
+
+// On one line, because Netron cuts long keys short.
 std::string TypeText(const TensorType& type) {
-  return absl::StrCat(NameOf(type.scalar), ToString(type.shape));
+  std::string text = absl::StrCat(NameOf(type.scalar), ToString(type.shape));
+  const Quantization& q = type.quantization;
+  if (q.empty()) return text;
+  absl::StrAppend(&text, ", scale ", Extent(q.scales));
+  if (q.per_channel()) absl::StrAppend(&text, " on axis ", q.axis);
+  if (q.zero_points != Ints(q.scales.size())) {
+    absl::StrAppend(&text, ", zero point ", Extent(q.zero_points));
+  }
+  return text;
 }
 
 // An attribute's value, or null if it is too large to read.
@@ -76,27 +92,11 @@ class Properties {
 
   void AddAttribute(const std::string& key, const Attribute& value) {
     if (const auto* tensor = std::get_if<Tensor>(&value)) {
-      AddType(key + ".type", tensor->type());
+      Add(key + ".type", TypeText(tensor->type()));
       Add(key + ".values", Shown()(*tensor));
     } else {
       Add(key, std::visit(Shown(), value));
     }
-  }
-
-  void AddType(const std::string& key, const TensorType& type) {
-    Add(key, TypeText(type));
-    const Quantization& q = type.quantization;
-    if (q.empty()) return;
-    if (q.per_channel()) {
-      Add(key + ".axis", q.axis);
-      Add(key + ".least_scale", std::ranges::min(q.scales));
-      Add(key + ".greatest_scale", std::ranges::max(q.scales));
-    } else {
-      Add(key + ".scale", q.scale());
-    }
-    const bool alike = q.zero_points == Ints(q.scales.size(), q.zero_point());
-    Add(key + ".zero_point",
-        alike ? Json(q.zero_point()) : Shown()(q.zero_points));
   }
 
   const Json& table() const { return table_; }
@@ -117,7 +117,7 @@ std::string KeyOf(const Node& node, const std::string& attribute) {
                                           "output_zero_point"};
   const bool in_stage =
       node.op().Has(kOutputStage) && std::ranges::count(kStage, attribute) > 0;
-  return in_stage ? "requantize." + attribute : attribute;
+  return in_stage ? "stage." + attribute : attribute;
 }
 
 // Netron refuses a file with a weight of a type that it does not know.
@@ -319,14 +319,14 @@ class Drawing {
       if (!text.empty()) shown.Add(key, Text(text));
     }
     for (const auto& [role, value] : layer.operands) {
-      shown.AddType("input." + role, *value.type);
+      shown.Add("input." + role, TypeText(*value.type));
     }
     if (layer.node == nullptr) return shown.table();
     const Node& node = *layer.node;
     const std::vector<TensorType>& results = node.type().elements();
     for (size_t i = 0; i < results.size(); ++i) {
-      shown.AddType(results.size() == 1 ? "output" : absl::StrCat("output.", i),
-                    results[i]);
+      shown.Add(results.size() == 1 ? "output" : absl::StrCat("output.", i),
+                TypeText(results[i]));
     }
     shown.Add("status", std::string(NameOf(node.status())));
     Json sources;

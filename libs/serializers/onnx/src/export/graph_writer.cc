@@ -271,6 +271,10 @@ absl::StatusOr<GraphWriter::Tensors> GraphWriter::WriteIf(
 absl::StatusOr<TensorId> GraphWriter::WriteTest(const Graph& test,
                                                 const Tensors& state) {
   QMILL_ASSIGN_OR_RETURN(const Tensors result, WriteNodes(test, state));
+  // Loops may share the graph.
+  std::erase_if(forms_, [&](const auto& form) {
+    return test.Owns(std::get<0>(form.first));
+  });
   return Reshape(result[0], {});
 }
 

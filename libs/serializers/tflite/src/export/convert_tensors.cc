@@ -147,11 +147,16 @@ Converter Elementwise(Builtin code, bool (*takes)(ScalarType) = nullptr) {
     TensorType result = target.node.tensor();
     const bool compares = result.scalar == ScalarType::kBool;
     QMILL_RETURN_IF_ERROR(CheckRank(target, kUsualRank + (compares ? 0 : 1)));
+    // Its kernels compare narrow types only after a rescaling that loses steps.
+    for (TensorId& x : target.inputs) {
+      if (compares && IsNarrow(type)) x = target.Cast(x, ScalarType::kInt32);
+    }
     return target.model.Op(code, target.inputs, std::move(result));
   };
 }
 
 bool IsBool(ScalarType type) { return type == ScalarType::kBool; }
+bool IsSigned(ScalarType type) { return RangeOf(type).min < 0; }
 bool IsFloatOrInt32(ScalarType type) {
   return IsFloat(type) || type == ScalarType::kInt32;
 }
@@ -358,7 +363,7 @@ void AddTensorConverters(Converters& converters) {
       {"less_equal", Elementwise(LESS_EQUAL)},
       {"maximum", Elementwise(MAXIMUM)},
       {"minimum", Elementwise(MINIMUM)},
-      {"mod", Elementwise(FLOOR_MOD)},
+      {"mod", Elementwise(FLOOR_MOD, IsSigned)},
       {"pad", Pad},
       {"pow", Elementwise(POW, IsFloat)},
       {"reduce_max", std::bind_front(Reduce, REDUCE_MAX)},

@@ -133,8 +133,7 @@ absl::Status CheckType(const Node& node) {
   const TensorType& type = node.tensor();
   QMILL_REQUIRE(!IsHalfFloat(type.scalar), "TFLite has no kernels for ",
                 NameOf(type.scalar), "; set quantize.activations to int8");
-  QMILL_REQUIRE(type.elements() > 0 || node.Is("constant"),
-                "TFLite's kernels take no empty tensors");
+  QMILL_REQUIRE(type.elements() > 0, "TFLite's kernels take no empty tensors");
   if (node.Is("constant")) return absl::OkStatus();
   const bool is_sum = SumsIntegers(node) || !type.quantization.empty();
   QMILL_REQUIRE(
@@ -144,6 +143,12 @@ absl::Status CheckType(const Node& node) {
       NameOf(type.scalar),
       type.quantization.per_channel() ? " per channel" : "",
       "; compile the float model with -p tflite");
+  const bool computes = node.Is("add") || node.Is("sub") || node.Is("mul") ||
+                        node.Is("reduce_sum") || node.Is("reduce_product");
+  QMILL_REQUIRE(
+      !computes || !IsNarrow(type.scalar) || !type.quantization.empty(),
+      "TFLite computes on ", NameOf(type.scalar),
+      " only with scales; cut the model before it with --outputs");
   QMILL_REQUIRE(type.scalar != ScalarType::kInt16 || ZeroPointOf(node) == 0,
                 "TFLite's int16 has no zero point");
   return absl::OkStatus();
