@@ -61,14 +61,13 @@ def photos_for(model: Model, split: str, shape: tuple[int, ...]) -> Array:
     bgr, mean, deviation = PHOTO_INPUTS[model.name]
     paths = sorted((corpus() / "photos" / split).glob("*.jpg"))
     images = [
-        np.atleast_3d(
-            Image.open(path)
-            .convert("RGB" if channels == 3 else "L")
-            .resize((width, height))
-        )
+        Image.open(path)
+        .convert("RGB" if channels == 3 else "L")
+        .resize((width, height))
         for path in paths[: None if split == "eval" else CALIBRATION_PHOTOS]
     ]
-    x = (np.array(images, np.float32)[..., :: -1 if bgr else 1] - mean) / deviation
+    x = np.array(images, np.float32).reshape(-1, height, width, channels)
+    x = (x[..., :: -1 if bgr else 1] - mean) / deviation
     return np.asarray(x.transpose(0, 3, 1, 2) if is_nchw else x, np.float32)
 
 

@@ -351,8 +351,8 @@ def test_ties_get_a_warning_unless_the_pipeline_is_tflite(tmp_path):
 
 
 def test_tflite_compares_stored_numbers_at_any_scale(tmp_path):
-    body = """%a = placeholder() : int8[256,1]<0.001> %b = placeholder() : int8[256]<0.001>
-        %y = less(%a, %b) return %y"""
+    body = """%a = placeholder() : int8[256,1]<0.001>
+        %b = placeholder() : int8[256]<0.001> %y = less(%a, %b) return %y"""
     path, _ = export(text_model(tmp_path, body), "tflite", tmp_path)
     b = np.arange(-128, 128, dtype=np.int8)
     assert_within(in_litert(path, [b[:, None], b]), [b[:, None] < b])

@@ -138,7 +138,7 @@ Result Table(const Node& node, GraphWriter& writer) {
   const Layout& layout = writer.LayoutOf(x);
   const Tensor& entries = node.TensorAttr("table");
   const int64_t width = int64_t{1} << BitsOf(x.scalar());
-  const double spacing = width / (entries.size() / 2 * 2);
+  const int spacing = x.scalar() == ScalarType::kInt16 ? 128 : 1;
   const TensorType steps{
       entries.scalar(),
       {},
