@@ -84,6 +84,9 @@ def make_timers(name: str, threads: int) -> dict[str, Timer]:
         runs = {"LiteRT": peers.litert(source.path, sample, threads)}
     else:
         timers["float"] = partial(time_qmill, [source.path, *source.flags], threads)
+        wide = FOLDER / f"{name}.int16.qm"
+        qmill("compile", source.path, *source.flags, *data, "-p", "int16", "-o", wide)
+        timers["int16"] = partial(time_qmill, [wide], threads)
         prepared = FOLDER / f"{name}.prepared.onnx"
         quantized = FOLDER / f"{name}.uint8.onnx"
         if not quantized.exists():

@@ -5,7 +5,7 @@ set(libraries
   qmill::ir qmill::analysis qmill::transforms qmill::backends qmill::driver
   qmill::data qmill::native qmill::onnx qmill::tflite)
 
-add_library(qmill_test_support STATIC support/support.cc)
+add_library(qmill_test_support STATIC support/graphs.cc support/support.cc)
 qmill_set_options(qmill_test_support)
 target_include_directories(qmill_test_support PUBLIC .)
 target_link_libraries(qmill_test_support PUBLIC ${libraries} GTest::gmock_main)

@@ -7,6 +7,7 @@
 #include "qmill/analysis/liveness.h"
 #include "qmill/backends/memory_plan.h"
 #include "support/support.h"
+#include "team.h"
 
 namespace {
 
@@ -74,6 +75,41 @@ TEST(Session, ManyShareOneProgram) {
         EXPECT_EQ(session->outputs()[0], expected);
       }
     });
+  }
+}
+
+// Inputs are read where the caller has them, unless the run would spoil them.
+TEST(Session, TakesItsOwnOutputAsInput) {
+  const Graph graph = Parse(R"(
+      %x = placeholder() : float32[40]
+      %a = mul(%x, %x)
+      %b = sub(%a, %x)
+      %c = mul(%b, %a)
+      %y = add(%c, %x)
+      return %y)");
+  const auto session = Check(MakeSession(graph));
+  std::vector<Tensor> expected = RandomInputs(graph);
+  std::vector<Tensor> state = expected;
+  for (int run = 0; run < 3; ++run) {
+    Check(session->Run(state));
+    state = {session->outputs()[0]};
+    expected = Reference(graph, expected);
+    EXPECT_EQ(state, expected);
+  }
+}
+
+TEST(Team, EndsEachStepBeforeTheNextWithMoreThreadsThanCores) {
+  Team team(9);
+  const Ints parts = {9, 0, 1, 4, 9, 1, 1, 2};
+  for (int run = 0; run < 20; ++run) {
+    std::vector<std::atomic<int64_t>> done(parts.size());
+    team.Run(parts, [&](int64_t step, int64_t part) {
+      for (int64_t before = 0; before < step; ++before) {
+        EXPECT_EQ(done[before], (1 << parts[before]) - 1);
+      }
+      done[step] += 1 << part;
+    });
+    EXPECT_EQ(done.back(), 0b11);
   }
 }
 

@@ -3,9 +3,7 @@
 #include <cstdlib>
 #include <stdexcept>
 
-#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "qmill/analysis/evaluation.h"
 #include "qmill/backends/register.h"
 #include "qmill/backends/session.h"
 #include "qmill/ir/file.h"
@@ -15,13 +13,7 @@
 #include "qmill/serializers/tflite/tflite.h"
 #include "qmill/transforms/register.h"
 
-namespace qmill {
-
-void PrintTo(const Tensor& tensor, std::ostream* out) {
-  *out << ToString(Attribute(tensor)).substr(0, 400);
-}
-
-namespace test {
+namespace qmill::test {
 namespace {
 
 namespace fs = std::filesystem;
@@ -38,21 +30,7 @@ absl::StatusOr<Graph> RunOnCopy(const absl::StatusOr<Pipeline>& pipeline,
   return copy;
 }
 
-std::vector<Tensor> Copied(absl::Span<const Tensor> tensors) {
-  std::vector<Tensor> copies;
-  for (const Tensor& tensor : tensors) copies.push_back(tensor.Clone());
-  return copies;
-}
-
 }  // namespace
-
-void Check(const absl::Status& status) {
-  if (!status.ok()) throw std::runtime_error(std::string(status.message()));
-}
-
-std::string ErrorOf(const absl::Status& status) {
-  return status.ok() ? "OK" : std::string(status.message());
-}
 
 void RegisterLibraries(Registry& registry) {
   for (const auto add : {RegisterIr, RegisterTransforms, RegisterBackends,
@@ -74,81 +52,6 @@ PluginLoader& Plugins() {
 }
 
 const Registry& Everything() { return Plugins().registry(); }
-
-Graph Parse(const std::string& body) {
-  return Check(ParseText("graph {" + body + "\n}", Everything()));
-}
-
-std::string OpsOf(const Graph& graph) {
-  std::vector<std::string> ops;
-  for (const Node* node : graph.nodes()) {
-    if (node->Is("placeholder") || node->Is("constant")) continue;
-    ops.push_back(node->Is("region")
-                      ? node->backend() + "(" + OpsOf(node->graph()) + ")"
-                      : node->op().name());
-  }
-  return absl::StrJoin(ops, " ");
-}
-
-const Node& NodeNamed(const Graph& graph, const std::string& name) {
-  const Node* found = nullptr;
-  WalkNodes(graph, [&](const Node& node) {
-    if (found == nullptr && node.name() == name) found = &node;
-  });
-  if (found == nullptr) throw std::runtime_error("no node is named " + name);
-  return *found;
-}
-
-Tensor RandomTensor(const TensorType& type, std::mt19937& random) {
-  if (IsFloat(type.scalar)) {
-    std::vector<float> values(type.elements());
-    for (float& value : values)
-      value = std::uniform_real_distribution<float>(-1, 1)(random);
-    return Tensor::FromFloats(type, values);
-  }
-  const IntegerRange range = IntegerRangeOf(type.scalar);
-  Ints values(type.elements());
-  for (int64_t& value : values)
-    value = std::uniform_int_distribution(range.min, range.max)(random);
-  return Tensor::FromInts(type, values);
-}
-
-std::vector<TensorType> InputTypes(const Graph& graph) {
-  std::vector<TensorType> types;
-  for (const Node* input : graph.inputs()) {
-    for (const TensorType& type : input->type().elements())
-      types.push_back(type);
-  }
-  return types;
-}
-
-std::vector<Tensor> RandomInputs(const Graph& graph, uint32_t seed) {
-  std::mt19937 random(seed);
-  std::vector<Tensor> inputs;
-  for (const TensorType& type : InputTypes(graph))
-    inputs.push_back(RandomTensor(type, random));
-  return inputs;
-}
-
-std::vector<Tensor> Reference(const Graph& graph,
-                              const std::vector<Tensor>& inputs) {
-  return Check(EvaluateGraph(graph, inputs));
-}
-
-std::vector<Tensor> Tuned(const Graph& graph, const std::vector<Tensor>& inputs,
-                          const std::string& isa, int threads) {
-  const auto session =
-      Check(Check(CompileForHost(graph, isa))->NewSession(threads));
-  Check(session->Run(inputs));
-  return Copied(session->outputs());
-}
-
-double SqnrDb(const Tensor& reference, const Tensor& actual) {
-  EXPECT_EQ(reference.size(), actual.size());
-  ErrorSum error;
-  error.Add(reference.Real(), actual.Real());
-  return error.SqnrDb();
-}
 
 MemoryData MemoryData::Random(const Graph& graph, int count) {
   std::vector<std::vector<Tensor>> samples;
@@ -217,5 +120,4 @@ std::vector<std::vector<Tensor>> CorpusTest::ReadArrays(
   return samples;
 }
 
-}  // namespace test
-}  // namespace qmill
+}  // namespace qmill::test

@@ -125,6 +125,39 @@ TEST(CancelTransposes, SinksThroughOperatorsWithAxes) {
             "mul concat pad slice softmax mean");
 }
 
+// `moves` takes %t, which is [1, 6, 2, 3], to %m.
+std::string AroundChannelsFirst(const std::string& moves) {
+  return After("cancel-transposes", R"(
+      %x = placeholder() : float32[1,2,3,6]
+      %t = transpose(%x) {permutation = [0, 3, 1, 2]})" +
+                                        moves + R"(
+      %y = transpose(%m) {permutation = [0, 2, 3, 1]}
+      return %y)");
+}
+
+TEST(CancelTransposes, SplitsAndShufflesChannelsLast) {
+  EXPECT_EQ(AroundChannelsFirst(R"(
+      %g = reshape(%t) {shape = [1, 2, 3, 2, 3]}
+      %s = transpose(%g) {permutation = [0, 2, 1, 3, 4]}
+      %m = reshape(%s) {shape = [1, 6, 2, 3]})"),
+            "reshape transpose reshape");
+  EXPECT_EQ(AroundChannelsFirst(R"(
+      %g = reshape(%t) {shape = [3, 2, 6]}
+      %s = transpose(%g) {permutation = [1, 0, 2]}
+      %h = reshape(%s) {shape = [2, 1, 3, 2, 3]}
+      %odd = constant() {value = int64[] [1]}
+      %m = gather(%h, %odd) {axis = 0})"),
+            "slice");
+}
+
+TEST(CancelTransposes, LeavesAShuffleThatMovesPixels) {
+  EXPECT_EQ(AroundChannelsFirst(R"(
+      %g = reshape(%t) {shape = [1, 2, 3, 2, 3]}
+      %s = transpose(%g) {permutation = [0, 2, 1, 4, 3]}
+      %m = reshape(%s) {shape = [1, 6, 2, 3]})"),
+            "transpose reshape transpose reshape transpose");
+}
+
 TEST(CancelTransposes, DoesNotAddAny) {
   EXPECT_EQ(After("cancel-transposes", TransposeThen(R"(
       %other = placeholder() : float32[1,5,3,4]

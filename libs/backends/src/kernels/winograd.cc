@@ -179,7 +179,8 @@ class WinogradKernel : public HostKernel {
         targets[4 * t + 1] = first + down;
         targets[4 * t + 2] = first + right;
         targets[4 * t + 3] = first;
-        if ((x += 2) < width) continue;
+        x += 2;
+        if (x < width) continue;
         x = 0;
         y += 2;
       }

@@ -4,7 +4,7 @@
 template <Rounding Mode>
 class Scaler {
  public:
-  Scaler() = default;
+  HWY_INLINE Scaler() {}
   HWY_INLINE Scaler(const LaneRatios& ratios, int64_t first) {
     if constexpr (Mode != Rounding::kNone) {
       left_ = hn::LoadU(I32(), &ratios.left[first]);
@@ -61,7 +61,7 @@ class Scaler {
 template <>
 class Scaler<Rounding::kLine> {
  public:
-  Scaler() = default;
+  HWY_INLINE Scaler() {}
   HWY_INLINE Scaler(const LaneRatios& ratios, int64_t first)
       : slope_(hn::LoadU(F32(), &ratios.slope[first])),
         intercept_(hn::LoadU(F32(), &ratios.intercept[first])) {}

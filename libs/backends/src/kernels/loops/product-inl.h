@@ -34,20 +34,19 @@ struct FloatSteps : PlainSums<float> {
 struct PairSteps : PlainSums<int32_t> {
 #if HWY_TARGET == HWY_NEON
   // Each product has its own lane until the end.
-  struct Sum {
-    IntVector lower;
-    IntVector upper;
-  };
+  using Sum = int32x4x2_t;
+
   static HWY_INLINE Sum Start(const Lane*) {
-    return {hn::Zero(I32()), hn::Zero(I32())};
+    return {vdupq_n_s32(0), vdupq_n_s32(0)};
   }
   static HWY_INLINE void Add(IntVector x, IntVector weights, Sum& sum) {
-    sum.lower = hn::ReorderWidenMulAccumulate(I32(), hn::BitCast(I16(), x),
-                                              hn::BitCast(I16(), weights),
-                                              sum.lower, sum.upper);
+    const int16x8_t a = vreinterpretq_s16_s32(x.raw);
+    const int16x8_t b = vreinterpretq_s16_s32(weights.raw);
+    sum.val[0] = vmlal_s16(sum.val[0], vget_low_s16(a), vget_low_s16(b));
+    sum.val[1] = vmlal_high_s16(sum.val[1], a, b);
   }
   static HWY_INLINE IntVector Finish(Sum sum, const Lane* bias) {
-    return hn::RearrangeToOddPlusEven(sum.lower, sum.upper) +
+    return IntVector(vpaddq_s32(sum.val[0], sum.val[1])) +
            hn::LoadU(I32(), bias);
   }
 #else
@@ -76,7 +75,7 @@ constexpr Element kQuadElement = Element::kInt8;
 
 struct QuadSteps : PlainSums<int32_t> {
   static HWY_INLINE void Add(IntVector x, IntVector weights, Sum& sum) {
-    asm(".arch_extension dotprod\n sdot %0.4s, %1.16b, %2.16b"
+    asm(".arch armv8.2-a+crypto+dotprod\n sdot %0.4s, %1.16b, %2.16b"
         : "+w"(sum.raw)
         : "w"(x.raw), "w"(weights.raw));
   }
