@@ -33,7 +33,7 @@ from tosa_support import (
     vela,
     write_blocks,
 )
-from tosa_upgrade import Block
+from tosa_upgrade import Block, packed
 
 ETHOS_U = ("--set", "partition.mla.target=ethos-u")
 TINY = ["ad_int8", "kws_int8", "resnet8_int8", "vww_int8"]
@@ -254,6 +254,7 @@ def test_other_requantization_methods_are_refused(method, tmp_path):
         ("float32[4]", "sin(%x)", "--tosa-version"),
         ("float32[4]", "mod(%x, %x)", "--outputs"),
         ("float32[4]", "arg_top_k(%x) {axis = 0, k = 2}", "regions=mla"),
+        ("int64[4]", "shift_right(%x, %x)", "no int64"),
         ("int48[4]", "reshape(%x) {shape = [2,2]}", "hoist-requantize"),
         (
             "int8[1,5,5,1]",
@@ -332,6 +333,29 @@ def test_reading_forms_that_qmill_does_not_write(
     feeds[0].flat[0] = 0
     expected = reference_model(path, feeds, manifest)
     assert_same(outputs_of(path, feeds, tmp_path), expected, 0, op)
+
+
+def test_reading_operators_that_ignore_nan(tmp_path):
+    block = Block("main")
+    x = block.tensor("x", "FP32", [2, 2])
+    # The logarithm of a negative number is a NaN.
+    block.operator("LOG", [x], [block.tensor("log", "FP32", [2, 2])])
+    bounds = {"min_val": packed([-1], "FP32"), "max_val": packed([1], "FP32")}
+    ports = []
+    for op, inputs, shape, attributes in [
+        ("MINIMUM", ["log", x], [2, 2], {}),
+        ("REDUCE_MAX", ["log"], [2, 1], {"axis": 1}),
+        ("CLAMP", ["log"], [2, 2], bounds),
+    ]:
+        result = block.tensor(op, "FP32", shape)
+        block.operator(op, inputs, [result], nan_mode="IGNORE", **attributes)
+        ports.append({"name": op, "type": "float32", "shape": shape})
+    names = [port["name"] for port in ports]
+    path = write_blocks([block.finish([x], names)], tmp_path / "foreign.tosa")
+    feeds = [np.float32([[-1, 5], [-2, -3]])]
+    manifest = {"inputs": [ports[0] | {"name": x}], "outputs": ports}
+    expected = reference_model(path, feeds, manifest)
+    assert_same(outputs_of(path, feeds, tmp_path), expected, 1e-6, "IGNORE")
 
 
 def test_reading_a_file_of_arms_converter(tmp_path):

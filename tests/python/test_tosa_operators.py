@@ -281,7 +281,7 @@ def test_half_floats_are_rounded_once(g, kind, tmp_path):
     g.check(tmp_path)
 
 
-@pytest.mark.parametrize("kind", [*INTEGERS, "int32", "int64"])
+@pytest.mark.parametrize("kind", [*INTEGERS, "int32"])
 def test_plain_integers(g, kind, tmp_path):
     a, b = g.input(kind, [4, 30]), g.input(kind, [30])
     g.feeds[1][g.feeds[1] == 0] = 3
@@ -299,7 +299,7 @@ def test_plain_integers(g, kind, tmp_path):
     assert "ARITHMETIC_RIGHT_SHIFT" in operators_of(path)
 
 
-@pytest.mark.parametrize("kind", [*INTEGERS, "int32", "float32"])
+@pytest.mark.parametrize("kind", [*INTEGERS, "int32", "int64", "float32"])
 def test_comparisons_and_reductions(g, kind, tmp_path):
     values = g.numbers("int8", [3, 6, 5], (0, 5)) * (50 if kind == "uint8" else -20)
     a = g.input(kind, [3, 6, 5], values=values)

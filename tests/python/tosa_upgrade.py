@@ -76,7 +76,7 @@ class Block:
     def operator(self, op, inputs, outputs, **attributes):
         table = TABLES.get(op, op.title().replace("_", "").replace("2D", "2d"))
         if op in RANKED:
-            attributes["nan_mode"] = "PROPAGATE"
+            attributes.setdefault("nan_mode", "PROPAGATE")
         self.operators.append(
             {
                 "op": op,

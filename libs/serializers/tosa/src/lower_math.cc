@@ -214,6 +214,13 @@ ValueOr Plain(const char* op, const Site& site) {
   return site.Stored(site.e.Map(op, {site.Number(0), site.Number(1)}));
 }
 
+// Sums and products keep their low 32 bits in int32, but this reads high ones.
+ValueOr ShiftRight(const Site& site) {
+  QMILL_REQUIRE(site.node.scalar() != kInt64, "TOSA has no int64 to shift; ",
+                kCutOrSplit);
+  return Plain("ARITHMETIC_RIGHT_SHIFT", site);
+}
+
 ValueOr Compare(const char* op, const Site& site) {
   return site.e.Map(op, {site.Number(1), site.Number(0)});
 }
@@ -432,7 +439,7 @@ void AddMathConverters(Converters& converters) {
       {"reduce_sum", bind_front(Total, "REDUCE_SUM")},
       {"remainder", Remainder},
       {"shift_left", bind_front(Plain, "LOGICAL_LEFT_SHIFT")},
-      {"shift_right", bind_front(Plain, "ARITHMETIC_RIGHT_SHIFT")},
+      {"shift_right", ShiftRight},
       {"sub", bind_front(Sum, "SUB")},
       {"where", Where},
   });

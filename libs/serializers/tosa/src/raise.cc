@@ -3,8 +3,10 @@
 #include "raise.h"
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
+#include "absl/strings/match.h"
 #include "custom.h"
 #include "qmill/ir/requantization.h"
 
@@ -13,6 +15,32 @@ namespace {
 
 using enum ScalarType;
 using Nodes = std::vector<const Node*>;
+
+// The IR's operators let a NaN through. So each NaN becomes the value that
+// never wins, and a second call finds the results that had no number to pick.
+NodeOr IgnoringNan(const Raiser& raiser, const Call& call) {
+  GraphBuilder& b = call.b;
+  const float losing = absl::StrContains(call.op.op, "MIN") ? 1 : -1;
+  const auto number = [&](float value) {
+    return b.Constant(Tensor::FromFloats({call.x()->scalar()}, {value}));
+  };
+  Call cleaned = call;
+  Call marked = call;
+  for (size_t i = 0; i < call.inputs.size(); ++i) {
+    const Node* x = call.inputs[i];
+    const NodeOr is_number = b.Op("equal", {x, x});
+    QMILL_ASSIGN_OR_RETURN(
+        cleaned.inputs[i],
+        b.Op("where", {is_number, x, number(losing * INFINITY)}));
+    QMILL_ASSIGN_OR_RETURN(
+        marked.inputs[i],
+        b.Op("where", {is_number, number(0), number(losing)}));
+  }
+  const bool gives_number = call.op.op == "CLAMP" || call.op.op == "ARGMAX";
+  if (gives_number) return raiser.raise(cleaned);
+  return b.Op("where", {b.Op("equal", {raiser.raise(marked), number(0)}),
+                        raiser.raise(cleaned), number(NAN)});
+}
 
 class Walker {
  public:
@@ -142,9 +170,11 @@ class Walker {
     // A node that has a tensor's name is known by no other.
     const bool owns_input =
         scope.uses[op.inputs[0]] == 1 && inputs[0]->name() == op.inputs[0];
-    return it->second.raise({op, std::move(inputs),
-                             scope.tensors.at(op.outputs[0])->type, owns_input,
-                             b});
+    const Call call{op, std::move(inputs),
+                    scope.tensors.at(op.outputs[0])->type, owns_input, b};
+    const bool ignores_nan =
+        op.Text("nan_mode") == "IGNORE" && IsFloat(call.x()->scalar());
+    return ignores_nan ? IgnoringNan(it->second, call) : it->second.raise(call);
   }
 
   absl::Status RaiseOperator(const Operator& op, Scope& scope, int depth) {

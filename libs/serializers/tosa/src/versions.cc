@@ -159,11 +159,8 @@ absl::Status FromVersion10(Operator& op, const Declarations& tensors) {
   op.inputs.resize(kept);
   op.attributes["double_round"] =
       int64_t{op.Text("rounding_mode") == "DOUBLE_ROUND"};
-  if (op.inputs.empty()) return absl::OkStatus();
+  if (op.op != "CLAMP" || op.inputs.empty()) return absl::OkStatus();
   const ScalarType scalar = tensors.at(op.inputs[0]).type.scalar;
-  QMILL_REQUIRE(!IsFloat(scalar) || op.Text("nan_mode") != "IGNORE",
-                "nan_mode IGNORE is not supported");
-  if (op.op != "CLAMP") return absl::OkStatus();
   for (const std::string& name : ScalarAttributesOf(op.op)) {
     QMILL_ASSIGN_OR_RETURN(op.attributes[name],
                            LeadingNumber(scalar, op, name + "_bytes"));
