@@ -2,7 +2,9 @@ description: int8 with integer inputs and outputs, to export as TOSA
 plugins: [mla, ev]
 passes:
   - simplify
+  - scales-to-depthwise
   - calibrate: {method: mse}
+  - equalize
   - quantize: {activations: int8, io: integer}
   - hoist-requantize
   - fuse-requantize

@@ -79,7 +79,7 @@ class Walker {
     const size_t place = program_.blocks.size();
     program_.blocks.emplace_back();
     const bool is_main = place == 0;
-    const std::string name = block_names_.Claim(wish);
+    std::string name = block_names_.Claim(wish);
     if (is_main) WarnOfInt64(graph);
 
     Emitter e(graph.registry());
