@@ -1,10 +1,12 @@
 """Runs the qmill binary for the tests of its command line."""
 
 import json
+import os
 import subprocess
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build/release"
@@ -12,6 +14,13 @@ EXAMPLE = ROOT / "examples/fashion_mnist"
 MODEL = EXAMPLE / "model.onnx"
 CALIB = EXAMPLE / "calib.npz"
 EVAL = EXAMPLE / "eval.npz"
+
+
+def corpus():
+    """The folder of real models. Without it the test skips, or fails in CI."""
+    if "QMILL_CORPUS" not in os.environ:
+        (pytest.fail if "CI" in os.environ else pytest.skip)("QMILL_CORPUS is not set")
+    return Path(os.environ["QMILL_CORPUS"])
 
 
 def attempt(*arguments, binary=BUILD / "bin/qmill", **options):

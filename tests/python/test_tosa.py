@@ -1,7 +1,6 @@
 """Whole models, regions, names, errors and the reader of TOSA."""
 
 import json
-import os
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +11,7 @@ from cli_support import (
     EVAL,
     MODEL,
     attempt,
+    corpus,
     error_of,
     qmill,
     qmill_json,
@@ -42,9 +42,7 @@ mobilenet_v1_025_128_uint8 person_detect_int8 resnet8_16x8"""
 
 
 def corpus_model(name):
-    if "QMILL_CORPUS" not in os.environ:
-        (pytest.fail if "CI" in os.environ else pytest.skip)("QMILL_CORPUS is not set")
-    return Path(os.environ["QMILL_CORPUS"]) / "tflite" / f"{name}.tflite"
+    return corpus() / "tflite" / f"{name}.tflite"
 
 
 def compiled(model, folder, *flags):

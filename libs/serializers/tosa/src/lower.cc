@@ -53,6 +53,7 @@ class Walker {
     QMILL_RETURN_IF_ERROR(
         Legalize(graph, std::bind_front(&Walker::Accepts, this)).status());
     QMILL_RETURN_IF_ERROR(LowerGraph(graph, "main").status());
+    WarnOfInt64(graph);
     WarnOfLevel();
     return std::move(program_);
   }
@@ -80,7 +81,6 @@ class Walker {
     program_.blocks.emplace_back();
     const bool is_main = place == 0;
     std::string name = block_names_.Claim(wish);
-    if (is_main) WarnOfInt64(graph);
 
     Emitter e(graph.registry());
     std::vector<Values> values(graph.nodes().size());
