@@ -10,18 +10,18 @@ import statistics
 import subprocess
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
-from typing import Any
 
 import imagenet
 import numpy as np
+import ort_quantize
 import peers
 from corpus import MODELS, QMILL, corpus, print_table, qmill, qmill_json
+from samples import samples
 
 TFLITE = ("resnet8_int8", "kws_int8", "vww_int8", "ad_int8")
 GENERATED = {"resnet18": imagenet.resnet18, "mobilenet_v2": imagenet.mobilenet_v2}
+CALIBRATION_SAMPLES = 16
 # The peers' files are kept here, as they take long to make.
 FOLDER = QMILL.parents[2] / "latency"
 # The peers whose arithmetic does not saturate.
@@ -29,32 +29,8 @@ RIGHT_PEERS = ("ORT float", "ORT exact", "LiteRT")
 
 # Runs for about the given seconds, and gives the median in milliseconds.
 Timer = Callable[[float], float]
-
-
-@dataclass(frozen=True)
-class Source:
-    path: Path
-    flags: tuple[str, ...]
-    calibration: Path
-    samples: Any
-
-
-def source_of(name: str) -> Source:
-    if name in MODELS:
-        model = MODELS[name]
-        samples = np.load(model.expected)["in0"]
-        return Source(model.path, model.flags, model.data("calib"), samples)
-    if name in TFLITE:
-        path = corpus() / "tflite" / f"{name}.tflite"
-        stored = path.with_suffix(".expected.npz")
-        return Source(path, (), stored, np.load(stored)["in0"])
-    path = FOLDER / f"{name}.onnx"
-    samples = np.random.default_rng(0).normal(size=(4, *imagenet.SHAPE))
-    data = FOLDER / "normal.npy"
-    if not path.exists():
-        GENERATED[name](path)
-        np.save(data, samples)
-    return Source(path, (), data, samples.astype(np.float32))
+# By name: the arguments of `qmill bench`, and the runs of the peers.
+Contestants = tuple[dict[str, list[object]], dict[str, peers.Run]]
 
 
 def time_peer(run: peers.Run, threads: int, seconds: float) -> float:
@@ -73,31 +49,49 @@ def time_qmill(model: list[object], threads: int, seconds: float) -> float:
     return float(timing["median_ms"])
 
 
-def make_timers(name: str, threads: int) -> dict[str, Timer]:
-    source = source_of(name)
-    sample = source.samples[0]
-    compiled = FOLDER / f"{name}.qm"
-    data = () if name in TFLITE else ("-c", source.calibration)
-    qmill("compile", source.path, *source.flags, *data, "-o", compiled)
-    timers: dict[str, Timer] = {"int8": partial(time_qmill, [compiled], threads)}
-    if name in TFLITE:
-        runs = {"LiteRT": peers.litert(source.path, sample, threads)}
+def tflite_contestants(name: str, threads: int) -> Contestants:
+    path = corpus() / "tflite" / f"{name}.tflite"
+    sample = np.load(path.with_suffix(".expected.npz"))["in0"][0]
+    qmill("compile", path, "-o", FOLDER / f"{name}.int8.qm")
+    return (
+        {"int8": [FOLDER / f"{name}.int8.qm"]},
+        {"LiteRT": peers.litert(path, sample, threads)},
+    )
+
+
+def onnx_contestants(name: str, threads: int) -> Contestants:
+    data = FOLDER / f"{name}.npy"
+    x = np.load(samples("imagenet" if name in GENERATED else name, "calib"))
+    np.save(data, x[:CALIBRATION_SAMPLES])
+    if name in GENERATED:
+        path, flags = GENERATED[name](FOLDER / f"{name}.onnx"), []
     else:
-        timers["float"] = partial(time_qmill, [source.path, *source.flags], threads)
-        wide = FOLDER / f"{name}.int16.qm"
-        qmill("compile", source.path, *source.flags, *data, "-p", "int16", "-o", wide)
-        timers["int16"] = partial(time_qmill, [wide], threads)
-        prepared = FOLDER / f"{name}.prepared.onnx"
-        quantized = FOLDER / f"{name}.uint8.onnx"
-        if not quantized.exists():
-            peers.prepare_onnx(source.path, sample.shape, prepared)
-            peers.quantize_onnx(prepared, source.samples, quantized)
-        runs = {
-            "ORT float": peers.onnx_runtime(prepared, sample, threads),
-            "ORT exact": peers.onnx_runtime(quantized, sample, threads, exact=True),
-            "ORT saturating": peers.onnx_runtime(quantized, sample, threads),
-        }
-    return timers | {k: partial(time_peer, run, threads) for k, run in runs.items()}
+        path, flags = MODELS[name].path, list(MODELS[name].flags)
+    ours: dict[str, list[object]] = {}
+    for pipeline in ("int8", "int16"):
+        compiled = FOLDER / f"{name}.{pipeline}.qm"
+        qmill("compile", path, *flags, "-c", data, "-p", pipeline, "-o", compiled)
+        ours[pipeline] = [compiled]
+    ours["float"] = [path, *flags]
+
+    prepared = FOLDER / f"{name}.prepared.onnx"
+    quantized = FOLDER / f"{name}.uint8.onnx"
+    if not quantized.exists():
+        ort_quantize.prepare(path, x[:1].shape, prepared)
+        ort_quantize.quantize(prepared, data, "MinMax", quantized, "QUInt8")
+    return ours, {
+        "ORT float": peers.onnx_runtime(prepared, x[:1], threads),
+        "ORT exact": peers.onnx_runtime(quantized, x[:1], threads, exact=True),
+        "ORT saturating": peers.onnx_runtime(quantized, x[:1], threads),
+    }
+
+
+def make_timers(name: str, threads: int) -> dict[str, Timer]:
+    prepare = tflite_contestants if name in TFLITE else onnx_contestants
+    ours, theirs = prepare(name, threads)
+    return {key: partial(time_qmill, model, threads) for key, model in ours.items()} | {
+        key: partial(time_peer, run, threads) for key, run in theirs.items()
+    }
 
 
 def peak_gmacs() -> float:
@@ -124,7 +118,7 @@ def measure(name: str, options: argparse.Namespace) -> dict[str, float]:
         (times[peer] for peer in RIGHT_PEERS if peer in times),
         key=lambda each: float(np.median(each)),
     )
-    macs = qmill_json("inspect", FOLDER / f"{name}.qm")["macs"]
+    macs = qmill_json("inspect", FOLDER / f"{name}.int8.qm")["macs"]
     peak = times.pop("peak") * options.threads
     columns = {f"{key} ms": each for key, each in times.items()}
     columns["fastest right peer / int8"] = fastest / times["int8"]

@@ -42,7 +42,9 @@ def prepare(source: Path, shape: tuple[int, ...], output: Path) -> Path:
     return output
 
 
-def quantize(model: Path, data: Path, method: str, output: Path) -> Path:
+def quantize(
+    model: Path, data: Path, method: str, output: Path, activations: str = "QInt8"
+) -> Path:
     name = onnx.load(model).graph.input[0].name
     batches = ({name: np.array(x[None])} for x in np.load(data, mmap_mode="r"))
 
@@ -55,6 +57,7 @@ def quantize(model: Path, data: Path, method: str, output: Path) -> Path:
         output,
         Reader(),
         per_channel=True,
+        activation_type=quantization.QuantType[activations],
         calibrate_method=quantization.CalibrationMethod[method],
     )
     return output
