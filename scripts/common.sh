@@ -4,6 +4,11 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
+# Without these, ccache passes over all that uses a precompiled header, and
+# shares nothing between checkouts.
+export CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1
+export CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
+
 BUILD_PACKAGES=(
   ccache cmake g++ lld ninja-build pkg-config
   flatbuffers-compiler libabsl-dev libbenchmark-dev libboost-dev libcli11-dev
