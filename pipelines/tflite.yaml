@@ -3,7 +3,9 @@ passes:
   - simplify
   - absorb-transposes
   - simplify
+  - scales-to-depthwise
   - calibrate: {method: mse}
+  - equalize
   - quantize: {activations: int8, io: integer}
   - hoist-requantize
   - fuse-requantize

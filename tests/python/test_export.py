@@ -210,6 +210,16 @@ def test_pitfall_6_a_clamp_at_zero_point_0_stays(setting, clamp, tmp_path):
         assert y.max() <= 16384 or clamp == "Relu(g)"
 
 
+def test_int4_weights_are_packed_in_onnx_and_widened_in_tflite(tmp_path):
+    case = Case("y = Conv(x, w)", (1, 3, 5, 5), w=normal(5, 3, 3, 3))
+    check_integer_exports(
+        case.compile(tmp_path, "quantize.weights=int4"), case.sample(), tmp_path
+    )
+    initializers = onnx.load(tmp_path / "exported.onnx").graph.initializer
+    (weights,) = (tensor for tensor in initializers if len(tensor.dims) == 4)
+    assert len(weights.raw_data) == (5 * 3 * 3 * 3 + 1) // 2
+
+
 def test_pitfall_28_a_vanishing_ratio_gives_the_zero_point(tmp_path):
     weights = normal(3, 4, 1, 1)
     weights[1] *= 1e-12
