@@ -109,7 +109,8 @@ inline absl::Status CheckScales(const Node& node) {
   };
   const auto factors = absl::MakeSpan(node.operands()).subspan(0, 2);
   QMILL_REQUIRE(has_scale(&node) && std::ranges::all_of(factors, has_scale),
-                "the format needs scales on its operands and its result");
+                "the format needs scales on its operands and its result; cut "
+                "the model before it with --outputs");
   const auto near = [](double a, double b, double tolerance = 0x1p-20) {
     return std::fabs(a - b) <= tolerance * b + 0x1p-31;
   };

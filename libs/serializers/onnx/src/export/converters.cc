@@ -134,7 +134,8 @@ Result Table(const Node& node, GraphWriter& writer) {
   QMILL_REQUIRE(node.tensor().quantization.scales.size() == 1 &&
                     node.IntList("shift").size() <= 1 &&
                     x.tensor().quantization.scales.size() == 1,
-                "QDQ needs one scale on its operand and on its result");
+                "QDQ needs one scale on its operand and on its result; cut the "
+                "model before it with --outputs");
   const Layout& layout = writer.LayoutOf(x);
   const Tensor& entries = node.TensorAttr("table");
   const int64_t width = int64_t{1} << BitsOf(x.scalar());
@@ -217,7 +218,8 @@ Result Conversion(const Node& node, GraphWriter& writer) {
   QMILL_REQUIRE(
       !IsWide(node.scalar()) &&
           (node.Int("bits") == 0 || !node.tensor().quantization.per_channel()),
-      "QuantizeLinear gives no int32, and no narrower range per channel");
+      "QuantizeLinear gives no int32, and no narrower range per channel; cut "
+      "the model before it with --outputs");
   const Operands x(node, writer);
   return Value{x.tensors[0], x.layout};
 }
@@ -238,7 +240,8 @@ TensorId Number(const Node& node, double stored, GraphWriter& writer) {
 
 Result Clip(const Node& node, GraphWriter& writer) {
   QMILL_REQUIRE(!node.tensor().quantization.per_channel(),
-                "QDQ has no clip of numbers with a scale for each channel");
+                "QDQ has no clip of numbers with a scale for each channel; cut "
+                "the model before it with --outputs");
   const Operands x(node, writer);
   const Range bounds{node.Float("min"), node.Float("max")};
   if (IsFloat(node.scalar()))
@@ -399,7 +402,9 @@ Result Slice(const Node& node, GraphWriter& writer) {
   for (size_t i = 0; i < sizes.size(); ++i) {
     if (sizes[i] <= 1) steps[i] = 1;
     if (sizes[i] == 0) begin[i] = 0;
-    QMILL_REQUIRE(steps[i] != 0, "ONNX has no slice with a step of 0");
+    QMILL_REQUIRE(steps[i] != 0,
+                  "ONNX has no slice with a step of 0; cut the model before it "
+                  "with --outputs");
     // A small negative end would count from the other side.
     end.push_back(begin[i] + sizes[i] * steps[i]);
     if (end[i] < 0) end[i] = INT64_MIN;

@@ -306,7 +306,9 @@ absl::StatusOr<GraphWriter::Tensors> GraphWriter::WriteLoop(
 
 absl::StatusOr<Value> GraphWriter::Compute(const Node& node) {
   if (const ExportAs* custom = FindExportAs(node, kFormat)) {
-    QMILL_REQUIRE(!node.type().is_tuple(), "it has several results");
+    QMILL_REQUIRE(
+        !node.type().is_tuple(),
+        "it has several results; cut the model before it with --outputs");
     Tensors inputs;
     for (const Node* operand : node.operands())
       inputs.push_back(Real(*operand));
@@ -353,7 +355,8 @@ absl::Status GraphWriter::WriteNode(const Node& node) {
     QMILL_REQUIRE(
         grid.quantization.empty() == node.tensor().quantization.empty() &&
             (!IsSum(grid) || grid == node.tensor()),
-        "QDQ cannot give plain integers a scale, or a sum another");
+        "QDQ cannot give plain integers a scale, or a sum another; cut the "
+        "model before it with --outputs");
     QMILL_ASSIGN_OR_RETURN(value, Compute(node));
     value.tensor =
         Encode(Clip(value.tensor, RealBounds(node)), grid, value.layout);

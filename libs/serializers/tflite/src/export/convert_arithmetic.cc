@@ -151,7 +151,8 @@ Result Matmul(TargetNode& target) {
   const Node& node = target.node;
   QMILL_REQUIRE(
       node.tensor().rank() <= 5 && node.scalar() != ScalarType::kUint8,
-      "BATCH_MATMUL takes no uint8, and 5 axes at most");
+      "BATCH_MATMUL takes no uint8, and 5 axes at most; cut the model before "
+      "it with --outputs");
   if (node.Has("to")) CompareRatios(target, ProductRatios(node));
   return target.Clamp(
       target.model.Op(BATCH_MATMUL, target.inputs, node.tensor(),
@@ -349,7 +350,8 @@ Result LookUp(TargetNode& target) {
 Result Table(TargetNode& target) {
   const Node& node = target.node;
   QMILL_REQUIRE(node.IntList("shift").size() <= 1,
-                "TFLite has no table with a multiplier for each channel");
+                "TFLite has no table with a multiplier for each channel; cut "
+                "the model before it with --outputs");
   const std::optional<NamedActivation> named = NearestActivation(node);
   if (!named || named->differences > 0) return LookUp(target);
   return named->leak

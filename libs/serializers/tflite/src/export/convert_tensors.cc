@@ -49,7 +49,9 @@ Result Slice(TargetNode& target) {
   Ints steps = node.IntList("steps");
   for (size_t i = 0; i < steps.size(); ++i) {
     if (node.shape()[i] == 1) steps[i] = 1;
-    QMILL_REQUIRE(steps[i] != 0, "TFLite has no slice with a step of 0");
+    QMILL_REQUIRE(steps[i] != 0,
+                  "TFLite has no slice with a step of 0; cut the model before "
+                  "it with --outputs");
   }
   return target.Slice(target.inputs[0], node.IntList("begin"), steps,
                       node.shape());
@@ -117,7 +119,9 @@ Result Reduce(Builtin code, TargetNode& target) {
 
 Result IndexOfExtreme(TargetNode& target) {
   const Node& node = target.node;
-  QMILL_REQUIRE(node.Int("last") == 0, "TFLite picks only the first of equals");
+  QMILL_REQUIRE(node.Int("last") == 0,
+                "TFLite picks only the first of equals; cut the model before "
+                "it with --outputs");
   const bool largest = node.Is("arg_max");
   TensorType type = node.tensor();
   type.shape.erase(type.shape.begin() + node.Int("axis"));

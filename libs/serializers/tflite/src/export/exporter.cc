@@ -133,7 +133,9 @@ absl::Status CheckType(const Node& node) {
   const TensorType& type = node.tensor();
   QMILL_REQUIRE(!IsHalfFloat(type.scalar), "TFLite has no kernels for ",
                 NameOf(type.scalar), "; set quantize.activations to int8");
-  QMILL_REQUIRE(type.elements() > 0, "TFLite's kernels take no empty tensors");
+  QMILL_REQUIRE(type.elements() > 0,
+                "TFLite's kernels take no empty tensors; cut the model before "
+                "it with --outputs");
   if (node.Is("constant")) return absl::OkStatus();
   const bool is_sum = SumsIntegers(node) || !type.quantization.empty();
   QMILL_REQUIRE(
@@ -150,7 +152,8 @@ absl::Status CheckType(const Node& node) {
       "TFLite computes on ", NameOf(type.scalar),
       " only with scales; cut the model before it with --outputs");
   QMILL_REQUIRE(type.scalar != ScalarType::kInt16 || ZeroPointOf(node) == 0,
-                "TFLite's int16 has no zero point");
+                "TFLite's int16 has no zero point; cut the model before it "
+                "with --outputs");
   return absl::OkStatus();
 }
 
@@ -173,7 +176,9 @@ absl::Status CheckStage(const Node& node) {
 
 // A plugin's operator, with its attributes as a FlexBuffers map.
 absl::StatusOr<TensorId> Custom(TargetNode& target, const std::string& name) {
-  QMILL_REQUIRE(!target.node.type().is_tuple(), "it has several results");
+  QMILL_REQUIRE(
+      !target.node.type().is_tuple(),
+      "it has several results; cut the model before it with --outputs");
   flexbuffers::Builder options;
   const size_t map = options.StartMap();
   for (const auto& [key, value] : target.node.spec().attributes) {
@@ -254,7 +259,8 @@ class Exporter {
     }
     const auto converter = converters_.find(node.op().name());
     QMILL_REQUIRE(converter != converters_.end(),
-                  "TFLite requantizes only the sum of a layer");
+                  "TFLite requantizes only the sum of a layer; cut the model "
+                  "before it with --outputs");
     QMILL_RETURN_IF_ERROR(CheckStage(node));
     QMILL_RETURN_IF_ERROR(CheckScales(node));
     QMILL_ASSIGN_OR_RETURN(const TensorId result, converter->second(target));
