@@ -5,6 +5,7 @@ worst. The row `ort` is ONNX Runtime's own MinMax QDQ model, run unfused.
 """
 
 import argparse
+import sys
 import tempfile
 from pathlib import Path
 
@@ -69,6 +70,10 @@ def cached(name: str, row: str, folder: Path) -> list[samples.Array]:
 
 def run_in_qmill(name: str, row: str, folder: Path) -> list[samples.Array]:
     pipeline, flags = ROWS[row]
+    # Rows that calibrate the same graph share their statistics.
+    is_usual = isinstance(pipeline, str) or pipeline[0] == DEFAULT[0]
+    statistics = folder / f"{is_usual}.stats"
+    reuse = f"--set=calibrate.{'load' if statistics.exists() else 'save'}={statistics}"
     if isinstance(pipeline, list):
         passes = [
             "simplify",
@@ -81,21 +86,24 @@ def run_in_qmill(name: str, row: str, folder: Path) -> list[samples.Array]:
         Path(pipeline).write_text(f"passes: [{', '.join(passes)}]")
     model, compiled = MODELS[name], folder / "model.qm"
     source = (model.path, *model.flags, "-c", samples.samples(name, "calib"))
-    qmill("compile", *source, "-p", pipeline, *flags, "-o", compiled)
+    summary = qmill("compile", *source, "-p", pipeline, reuse, *flags, "-o", compiled)
+    if summary.startswith("mixed-precision"):
+        print(name, summary.splitlines()[0], file=sys.stderr)
     qmill(
         "run", compiled, "-i", samples.samples(name, "eval"), "-o", folder / "out.npz"
     )
     return list(np.load(folder / "out.npz").values())
 
 
-def sqnr_db(name: str, row: str) -> float:
-    with tempfile.TemporaryDirectory() as folder:
-        expected = cached(name, "float", Path(folder))
-        actual = (cached if row == "ort" else run_in_qmill)(name, row, Path(folder))
-    return min(
+def sqnr_db(name: str, row: str, folder: Path) -> float:
+    expected = cached(name, "float", folder)
+    actual = (cached if row == "ort" else run_in_qmill)(name, row, folder)
+    db = min(
         float(10 * np.log10(np.sum(e**2) / np.sum((a - e) ** 2)))
         for e, a in zip(expected, actual, strict=True)
     )
+    print(f"{name}, {row}: {db:.2f} dB", file=sys.stderr)
+    return db
 
 
 def main() -> None:
@@ -104,11 +112,17 @@ def main() -> None:
     parser.add_argument("--rows", nargs="+", choices=rows, default=rows)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     options = parser.parse_args()
-    table: list[list[object]] = []
-    for row in options.rows:
-        figures = [sqnr_db(name, row) for name in options.models]
-        table.append([row, *(f"{x:.1f}" for x in (*figures, np.mean(figures)))])
-    print_table(["", *options.models, "Mean"], table)
+    columns = []
+    for name in options.models:
+        with tempfile.TemporaryDirectory() as folder:
+            columns.append([sqnr_db(name, row, Path(folder)) for row in options.rows])
+    print_table(
+        ["", *options.models, "Mean"],
+        [
+            [row, *(f"{x:.1f}" for x in (*figures, np.mean(figures)))]
+            for row, figures in zip(options.rows, np.transpose(columns), strict=True)
+        ],
+    )
 
 
 if __name__ == "__main__":

@@ -16,8 +16,7 @@ namespace {
 
 // A precision that a layer can be raised to.
 struct Level {
-  // As in the options; empty for the precision that the layer starts in.
-  std::string type;
+  std::string type;  // Of activations, as in the options.
   // Of a multiply-accumulate, relative to int8.
   double cost;
 };
@@ -92,7 +91,8 @@ class Search {
 
     const bool is_int4 = plan.base.weights == ScalarType::kInt4;
     const bool is_int16 = plan.base.activations == ScalarType::kInt16;
-    levels_ = {{"", (is_int16 ? 2 : 1) - (is_int4 ? 0.5 : 0)}};
+    levels_ = {{std::string(NameOf(plan.base.activations)),
+                (is_int16 ? 2 : 1) - (is_int4 ? 0.5 : 0)}};
     const std::vector<std::string> allowed = options_.StringList("types");
     for (const Level& level : {Level{"int8", 1}, Level{"int16", 2},
                                Level{"bfloat16", 4}, Level{"float", 8}}) {
@@ -112,12 +112,12 @@ class Search {
             score.top1_drop <= options_.Float("max_top1_drop"));
   }
 
-  absl::Status Raise(const Layer& layer, const std::string& type,
-                     std::vector<Options>& overrides) const {
-    if (type.empty()) return absl::OkStatus();
+  absl::Status Assign(const Layer& layer, const Level& level,
+                      std::vector<Options>& overrides) const {
     std::vector<std::pair<std::string, std::string>> fields = {
-        {"match", layer.glob}, {"activations", type}};
-    if (names_weights_ && type.starts_with("int")) {
+        {"match", layer.glob}, {"activations", level.type}};
+    if (names_weights_ && &level != levels_.data() &&
+        level.type.starts_with("int")) {
       fields.emplace_back("weights", "int8");
     }
     QMILL_ASSIGN_OR_RETURN(overrides.emplace_back(), MakeOverride(fields));
@@ -127,8 +127,8 @@ class Search {
   absl::StatusOr<std::vector<Options>> OverridesOf(const Choice& choice) const {
     std::vector<Options> overrides;
     for (size_t i = 0; i < choice.size(); ++i) {
-      QMILL_RETURN_IF_ERROR(
-          Raise(layers_[i], levels_[choice[i]].type, overrides));
+      if (choice[i] == 0) continue;
+      QMILL_RETURN_IF_ERROR(Assign(layers_[i], levels_[choice[i]], overrides));
     }
     return overrides;
   }
@@ -160,6 +160,7 @@ class Search {
   // The noise at the outputs with these layers on `level`, and the others in
   // float.
   absl::StatusOr<double> Probe(size_t first, size_t end, const Level& level) {
+    const Level exact{"float"};
     // Fitting the weights for each probe would take too long.
     std::vector<Options> overrides(1);
     QMILL_ASSIGN_OR_RETURN(overrides[0],
@@ -167,8 +168,8 @@ class Search {
                                          {"fit_weights", "false"},
                                          {"bias_correction", "plain"}}));
     for (size_t i = 0; i < layers_.size(); ++i) {
-      QMILL_RETURN_IF_ERROR(Raise(
-          layers_[i], i >= first && i < end ? level.type : "float", overrides));
+      QMILL_RETURN_IF_ERROR(
+          Assign(layers_[i], i >= first && i < end ? level : exact, overrides));
     }
     QMILL_ASSIGN_OR_RETURN(
         const Graph graph,
@@ -198,7 +199,8 @@ class Search {
       for (const auto& [from, to] :
            {std::pair(first, middle), std::pair(middle, end)}) {
         QMILL_ASSIGN_OR_RETURN(const double measured, Probe(from, to, level));
-        const double own = std::max(measured - floor, 0.0);
+        // Never 0, so that the lowest price raises every layer.
+        const double own = std::max(measured - floor, 1e-20 / level.cost);
         double work = 0;
         for (size_t i = from; i < to; ++i) {
           noise[i] = own / (to - from);
