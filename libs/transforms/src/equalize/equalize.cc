@@ -114,12 +114,11 @@ class Equalizer {
     const double factor = 1 + 3 / std::sqrt(seen->batches);
     const double slack = std::max(0.02, 2 / std::sqrt(values));
     for (size_t c = 0; c < classes.size(); ++c) {
-      const double filled = std::max(
-          seen->max[c] > 0 ? seen->max[c] / range.max : 0,
-          seen->min[c] < 0 ? seen->min[c] / std::min(range.min, -0.0) : 0);
+      const double filled =
+          std::max(seen->max[c] > 0 ? seen->max[c] / range.max : 0,
+                   seen->min[c] < 0 ? -seen->min[c] / std::fabs(range.min) : 0);
       double& room = claims_[classes[c]].room;
-      room = std::min(
-          room, filled > 0 ? 1 / (std::fabs(filled) * factor + slack) : 1);
+      room = std::min(room, filled > 0 ? 1 / (filled * factor + slack) : 1);
     }
   }
 

@@ -10,7 +10,6 @@
 namespace qmill {
 
 void Replay::Feed(const Node& input, std::vector<Tensor> batches) {
-  batches_ = std::ssize(batches);
   held_[&input] = std::move(batches);
 }
 
@@ -52,10 +51,11 @@ absl::Status Replay::AdvanceTo(absl::Span<const Node* const> wanted) {
   return absl::OkStatus();
 }
 
-TwinReplay::TwinReplay(const Graph& exact, PassContext& context)
+TwinReplay::TwinReplay(const Graph& exact, int64_t batches,
+                       PassContext& context)
     : context_(context),
-      exact_(exact.registry(), context),
-      quantized_(exact.registry(), context),
+      exact_(exact.registry(), batches, context),
+      quantized_(exact.registry(), batches, context),
       uses_(CountUses(exact)) {}
 
 absl::StatusOr<std::unique_ptr<TwinReplay>> TwinReplay::Start(
@@ -81,7 +81,7 @@ absl::StatusOr<std::unique_ptr<TwinReplay>> TwinReplay::Start(
     for (size_t n = 0; n < inputs.size(); ++n)
       inputs[n].push_back(batch.inputs[n]);
   }
-  std::unique_ptr<TwinReplay> twins(new TwinReplay(exact, context));
+  std::unique_ptr<TwinReplay> twins(new TwinReplay(exact, count, context));
   for (size_t n = 0; n < inputs.size(); ++n) {
     twins->exact_.Feed(*exact.inputs()[n], std::move(inputs[n]));
   }

@@ -14,8 +14,8 @@ namespace qmill {
 // tensors between stretches. The graph may still be growing.
 class Replay {
  public:
-  Replay(const Registry& registry, PassContext& context)
-      : registry_(registry), context_(context) {}
+  Replay(const Registry& registry, int64_t batches, PassContext& context)
+      : registry_(registry), context_(context), batches_(batches) {}
 
   // Gives an input its tensor for each batch.
   void Feed(const Node& input, std::vector<Tensor> batches);
@@ -28,7 +28,7 @@ class Replay {
  private:
   const Registry& registry_;
   PassContext& context_;
-  int64_t batches_ = 0;
+  int64_t batches_;
   std::map<const Node*, std::vector<Tensor>> held_;
 };
 
@@ -46,7 +46,7 @@ class TwinReplay {
   absl::StatusOr<LayerInputs> InputsOf(const Node& layer, const Node& x);
 
  private:
-  TwinReplay(const Graph& exact, PassContext& context);
+  TwinReplay(const Graph& exact, int64_t batches, PassContext& context);
 
   PassContext& context_;
   Replay exact_;
