@@ -32,7 +32,7 @@ def middle(photo: Image.Image, size: int) -> Array:
 def sinet(photo: Image.Image) -> Array:
     bgr = stretched(photo, 320, 320)[..., ::-1]
     mean, std = (102.890434, 111.25247, 126.91212), (62.93292, 62.82138, 66.355705)
-    return (bgr - np.array(mean)) / std / 255
+    return np.asarray((bgr - np.array(mean)) / std / 255)
 
 
 # From a photograph to HWC values, as each model was trained.

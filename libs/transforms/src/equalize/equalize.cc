@@ -112,11 +112,15 @@ class Equalizer {
     const double values =
         seen->batches * node.tensor().elements() / classes.size();
     const double factor = 1 + 3 / std::sqrt(seen->batches);
-    const double slack = std::max(0.02, 2 / std::sqrt(values));
     for (size_t c = 0; c < classes.size(); ++c) {
       const double filled =
           std::max(seen->max[c] > 0 ? seen->max[c] / range.max : 0,
                    seen->min[c] < 0 ? -seen->min[c] / std::fabs(range.min) : 0);
+      // How many values of the largest size would have the channel's energy.
+      const double events =
+          values * (Squared(seen->mean[c]) + Squared(seen->deviation[c])) /
+          Squared(std::max(seen->max[c], -seen->min[c]));
+      const double slack = std::max(0.02, 1.5 / std::sqrt(events));
       double& room = claims_[classes[c]].room;
       room = std::min(room, filled > 0 ? 1 / (filled * factor + slack) : 1);
     }
