@@ -109,8 +109,8 @@ TEST(Equalize, LeavesAloneWhatDoesNotScale) {
         "%b = add(%a, %slope)", "%b = clip(%a) {min = 0.01, max = inf}",
         "%b = softmax(%a) {axis = 3}",
         "%m = mean(%a) {axes = [3]} %b = sub(%a, %m)",
-        "%b = pad(%a) {before = [0, 1, 0, 0], after = [0, 0, 0, 0], fill = "
-        "float32[] [1]}"}) {
+        R"(%b = pad(%a) {before = [0, 1, 0, 0], after = [0, 0, 0, 0],
+                         fill = float32[] [1]})"}) {
     const Graph calibrated = Check(RunPasses(Uneven(middle), "calibrate"));
     EXPECT_EQ(PrintText(Check(RunPasses(calibrated, "equalize"))),
               PrintText(calibrated))

@@ -276,8 +276,8 @@ class CommandLine {
 }  // namespace
 }  // namespace qmill::cli
 
-// NOLINTNEXTLINE(bugprone-exception-escape): only a mistake in a flag's
-// definition throws.
+// Only a mistake in a flag's definition throws.
+// NOLINTNEXTLINE(bugprone-exception-escape)
 int main(int argc, char** argv) {
   return qmill::cli::CommandLine().Main(argc, argv);
 }

@@ -39,13 +39,14 @@ absl::StatusOr<Floats> TimeRuns(Executor& session,
                                 double seconds, size_t least) {
   using Clock = std::chrono::steady_clock;
   Floats times;
-  for (double total = 0; total < seconds * 1000 || times.size() < least;
-       total += times.back()) {
+  double total = 0;
+  while (total < seconds * 1000 || times.size() < least) {
     const Clock::time_point start = Clock::now();
     QMILL_RETURN_IF_ERROR(session.Run(inputs));
     times.push_back(
         std::chrono::duration<double, std::milli>(Clock::now() - start)
             .count());
+    total += times.back();
   }
   std::ranges::sort(times);
   return times;

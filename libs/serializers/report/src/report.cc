@@ -146,13 +146,21 @@ std::string Verdict(const Graph& graph, const Findings& findings) {
   return html + "</section>\n";
 }
 
+std::vector<const LayerError*> WorstFirst(
+    const std::vector<LayerError>& layers) {
+  std::vector<const LayerError*> sorted;
+  sorted.reserve(layers.size());
+  for (const LayerError& layer : layers) sorted.push_back(&layer);
+  std::ranges::sort(sorted, {}, [](const LayerError* layer) {
+    return std::pair(layer->isolated.SqnrDb(), layer);
+  });
+  return sorted;
+}
+
 std::string WorstLayers(const std::vector<LayerError>& layers) {
-  std::vector<const LayerError*> worst;
-  for (const LayerError& layer : layers) {
-    if (layer.precision != ScalarType::kFloat32) worst.push_back(&layer);
-  }
-  std::ranges::stable_sort(worst, {}, [](const LayerError* layer) {
-    return layer->isolated.SqnrDb();
+  std::vector<const LayerError*> worst = WorstFirst(layers);
+  std::erase_if(worst, [](const LayerError* layer) {
+    return layer->precision == ScalarType::kFloat32;
   });
   worst.resize(std::min(worst.size(), kWorstLayers));
   std::vector<std::vector<std::string>> rows;
@@ -206,12 +214,7 @@ std::string ErrorByDepth(const std::vector<LayerError>& layers) {
 
 std::string Histograms(const std::vector<LayerError>& layers) {
   constexpr size_t kShownAtOnce = 12;
-  std::vector<const LayerError*> sorted;
-  sorted.reserve(layers.size());
-  for (const LayerError& layer : layers) sorted.push_back(&layer);
-  std::ranges::stable_sort(sorted, {}, [](const LayerError* layer) {
-    return layer->isolated.SqnrDb();
-  });
+  const std::vector<const LayerError*> sorted = WorstFirst(layers);
   std::string html =
       Heading(
           "Values and ranges",

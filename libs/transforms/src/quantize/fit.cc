@@ -233,7 +233,8 @@ class GroupFit {
     // weights can still make up for them.
     Ints order(count);
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, {}, [&](int64_t c) { return gram[c][c]; });
+    std::ranges::sort(order, {},
+                      [&](int64_t c) { return std::pair(gram[c][c], c); });
     Matrix sorted(count, count);
     Matrix wanted(count, filters_);
     for (int64_t i = 0; i < count; ++i) {

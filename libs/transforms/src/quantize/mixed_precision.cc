@@ -82,8 +82,9 @@ class Search {
           return plan[*node].rule != nullptr && !FollowsItsOperand(*node);
         });
     // Layers of a kind tend to be alike, so they are measured together.
-    std::ranges::stable_sort(
-        nodes, {}, [](const Node* node) { return node->op().name(); });
+    std::ranges::sort(nodes, {}, [](const Node* node) {
+      return std::pair(node->op().name(), node->index());
+    });
     const std::vector<std::string> globs = GlobsOfNodes(graph_);
     for (const Node* node : nodes) {
       layers_.push_back({globs[node->index()], WorkOf(*node)});

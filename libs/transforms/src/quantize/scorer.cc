@@ -126,8 +126,9 @@ absl::StatusOr<Score> Scorer::Measure(const Graph& quantized) const {
 void Scorer::FocusOn(const Score& score) {
   constexpr int64_t kMacsPerProbe = 2'000'000'000;
   focus_ = all_;
-  std::ranges::stable_sort(focus_, std::greater(),
-                           [&](int64_t i) { return score.batch_noise[i]; });
+  std::ranges::sort(focus_, {}, [&](int64_t i) {
+    return std::pair(-score.batch_noise[i], i);
+  });
   focus_.resize(
       std::min(std::clamp<int64_t>(kMacsPerProbe / (macs_ + 1), 2, 12),
                std::ssize(focus_)));
