@@ -3,7 +3,9 @@ plugins: [cmsis_nn]
 passes:
   - simplify
   - drop-float-io
+  - scales-to-depthwise
   - calibrate: {method: mse}
+  - equalize
   - quantize: {activations: int8, io: integer}
   - hoist-requantize
   - fuse-requantize

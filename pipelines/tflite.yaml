@@ -3,6 +3,7 @@ passes:
   - simplify
   - absorb-transposes
   - simplify
+  - drop-float-io
   - scales-to-depthwise
   - calibrate: {method: mse}
   - equalize

@@ -2,6 +2,7 @@ description: int8 with integer inputs and outputs, to export as TOSA
 plugins: [mla, ev]
 passes:
   - simplify
+  - drop-float-io
   - scales-to-depthwise
   - calibrate: {method: mse}
   - equalize

@@ -12,7 +12,7 @@ file(CONFIGURE OUTPUT kernel_texts.inc CONTENT "@entries@" @ONLY)
 
 qmill_add_plugin(cmsis_nn
   SOURCES
-    arena.cc builtin.cc builtin_layers.cc float_io.cc layer.cc library.cc plugin.cc
+    arena.cc builtin.cc builtin_layers.cc layer.cc library.cc plugin.cc
     program.cc
   USES qmill::ir qmill::analysis qmill::backends)
 target_include_directories(qmill_plugin_cmsis_nn PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

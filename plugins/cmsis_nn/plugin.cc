@@ -6,7 +6,6 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
 #include "builtin.h"
-#include "float_io.h"
 #include "library.h"
 #include "program.h"
 #include "qmill/backends/backend.h"
@@ -149,7 +148,6 @@ absl::Status Register(Registrar& registrar) {
       .name = kBackend,
       .summary = "Cortex-M, for integer nodes that export as standalone C",
       .accepts = Accepts});
-  registrar.Add(DropFloatIoPass());
   registrar.Add(PassDef{
       "size-firmware",
       "Notes the model's flash and RAM as C on its first cmsis_nn region",

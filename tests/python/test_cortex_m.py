@@ -3,7 +3,6 @@
 import os
 import re
 import subprocess
-from pathlib import Path
 
 import boards
 import cortex_m
@@ -14,6 +13,7 @@ from cli_support import (
     CALIB,
     MODEL,
     attempt,
+    corpus,
     error_of,
     identity,
     qmill,
@@ -121,13 +121,6 @@ def operators(tmp_path_factory):
     ]
 
 
-@pytest.fixture(scope="module")
-def corpus():
-    if "QMILL_CORPUS" not in os.environ:
-        (pytest.fail if "CI" in os.environ else pytest.skip)("QMILL_CORPUS is not set")
-    return Path(os.environ["QMILL_CORPUS"])
-
-
 def test_the_sweep_has_every_option(sweep):
     names = [port["name"].split() for port in qmill_json("inspect", sweep)["outputs"]]
     common = (
@@ -189,7 +182,8 @@ def test_operators_give_the_hosts_bytes(board, kernels, sweep, operators, tmp_pa
 
 
 @pytest.mark.parametrize(("board", "kernels"), BUILDS)
-def test_real_models_give_the_stored_bytes(board, kernels, corpus, tmp_path):
+def test_real_models_give_the_stored_bytes(board, kernels, tmp_path):
+    folder = corpus()
     library = library_for(kernels)
     flags = ("--kernels", kernels, "--cpu", board.cpu)
     models = []
@@ -202,11 +196,11 @@ def test_real_models_give_the_stored_bytes(board, kernels, corpus, tmp_path):
         assert arena + ports < cortex_m.tflite_micro_arena(name)[0]
         models.append(model)
     resnet = compile_for_cortex_m(
-        corpus / "onnx/resnet8.onnx",
+        folder / "onnx/resnet8.onnx",
         tmp_path / "resnet8.qm",
-        *("-c", corpus / "data/cifar10/calib_nchw.npz"),
+        *("-c", folder / "data/cifar10/calib_nchw.npz"),
     )
-    images = np.load(corpus / "data/cifar10/eval_nchw.npz")["x"][:2]
+    images = np.load(folder / "data/cifar10/eval_nchw.npz")["x"][:2]
     np.savez(tmp_path / "images.npz", in0=(images ^ 128).view(np.int8))
     models.append(exported(resnet, tmp_path, *flags, data=tmp_path / "images.npz"))
     results = check(board, models, tmp_path, library)

@@ -1,13 +1,11 @@
 """Whole models as ONNX and as TFLite: layouts, names, refusals, the corpus."""
 
 import math
-import os
-from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from cli_support import BUILD, CALIB, EVAL, MODEL, error_of, qmill
+from cli_support import BUILD, CALIB, EVAL, MODEL, corpus, error_of, qmill, qmill_json
 from export_support import (
     Case,
     assert_within,
@@ -373,14 +371,6 @@ def test_a_wide_integer_softmax_gets_a_warning(tmp_path):
     assert "aborts" in export(compiled, "tflite", tmp_path)[1]
 
 
-@pytest.fixture
-def corpus():
-    if "QMILL_CORPUS" not in os.environ:
-        assert "CI" not in os.environ, "CI needs QMILL_CORPUS"
-        pytest.skip("QMILL_CORPUS is not set")
-    return Path(os.environ["QMILL_CORPUS"])
-
-
 @pytest.mark.parametrize(
     "name",
     [
@@ -388,10 +378,10 @@ def corpus():
         "onnx/fastestdet.onnx",
     ],
 )
-def test_a_real_float_model_gives_qmills_bytes(name, corpus, tmp_path):
-    stored = (corpus / name).with_suffix(".expected.npz")
+def test_a_real_float_model_gives_qmills_bytes(name, tmp_path):
+    stored = (corpus() / name).with_suffix(".expected.npz")
     compiled = tmp_path / "model.qm"
-    qmill("compile", corpus / name, "-c", stored, "-p", "tflite", "-o", compiled)
+    qmill("compile", corpus() / name, "-c", stored, "-p", "tflite", "-o", compiled)
     path, warnings = export(compiled, "tflite", tmp_path)
     assert warnings == ""
     assert "TRANSPOSE" not in tflite_operators(path)[1:-1]
@@ -408,8 +398,16 @@ def test_a_real_float_model_gives_qmills_bytes(name, corpus, tmp_path):
         ("mobilenet_v1_025_128_uint8", in_litert),
     ],
 )
-def test_an_integer_tflite_model_comes_back_the_same(name, runtime, corpus, tmp_path):
-    stored = np.load(corpus / f"tflite/{name}.expected.npz")
-    path, _ = export(corpus / f"tflite/{name}.tflite", "tflite", tmp_path)
+def test_an_integer_tflite_model_comes_back_the_same(name, runtime, tmp_path):
+    stored = np.load(corpus() / f"tflite/{name}.expected.npz")
+    path, _ = export(corpus() / f"tflite/{name}.tflite", "tflite", tmp_path)
     for x, y in zip(stored["in0"], stored["out0"], strict=True):
         assert_within(runtime(path, [x]), [y])
+
+
+@pytest.mark.parametrize("pipeline", ["tflite", "tosa", "cortex-m"])
+def test_a_quantized_model_loses_its_float_edges(pipeline, tmp_path):
+    source = corpus() / "onnx/micro_kws_qdq.onnx"
+    qmill("compile", source, "-p", pipeline, "-o", tmp_path / "model.qm")
+    report = qmill_json("inspect", tmp_path / "model.qm")
+    assert all("int8" in port["type"] for port in report["inputs"] + report["outputs"])

@@ -14,6 +14,7 @@ PassDef CalibratePass();
 PassDef CancelTransposesPass();
 PassDef CanonicalizePass();
 PassDef EqualizePass();
+PassDef DropFloatIoPass();
 PassDef FoldBatchNormPass();
 PassDef FuseActivationsPass();
 PassDef FuseRequantizePass();

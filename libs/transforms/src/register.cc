@@ -56,8 +56,8 @@ absl::Status RegisterTransforms(Registry& registry) {
          {RecoverPatternsPass, CanonicalizePass, CancelTransposesPass,
           FoldBatchNormPass, FuseActivationsPass, SimplifyPass,
           ScalesToDepthwisePass, CalibratePass, EqualizePass, SmoothQuantPass,
-          QuantizePass, MixedPrecisionPass, HoistRequantizePass,
-          FuseRequantizePass}) {
+          QuantizePass, MixedPrecisionPass, DropFloatIoPass,
+          HoistRequantizePass, FuseRequantizePass}) {
       registrar.Add(make());
     }
     registrar.Add(AbsorbTransposesPass());

@@ -1,10 +1,8 @@
-#include "float_io.h"
-
 #include <map>
 
-#include "qmill/ir/rewriter.h"
+#include "passes.h"
 
-namespace qmill::cmsis_nn {
+namespace qmill {
 namespace {
 
 // Importers put these between an input or output and its conversion.
@@ -91,4 +89,4 @@ PassDef DropFloatIoPass() {
           DropFloatIo};
 }
 
-}  // namespace qmill::cmsis_nn
+}  // namespace qmill
