@@ -25,8 +25,8 @@ std::string CustomModel(const char* name, const std::vector<uint8_t>& options) {
       schema::CreateTensorDirect(file, &shape, {}, 0, "y")};
   const std::vector operators = {
       schema::CreateOperatorDirect(file, 0, &x, &y, {}, 0, &options)};
-  const std::vector codes = {
-      schema::CreateOperatorCodeDirect(file, 0, name, schema::Builtin::CUSTOM)};
+  const std::vector codes = {schema::CreateOperatorCodeDirect(
+      file, 0, name, 1, schema::Builtin::CUSTOM)};
   const std::vector graphs = {
       schema::CreateSubgraphDirect(file, &tensors, &x, &y, &operators)};
   schema::FinishModelBuffer(
