@@ -49,3 +49,8 @@ endforeach()
 add_subdirectory(onnx)
 add_subdirectory(prequantized)
 add_subdirectory(cortex_m)
+
+# Only the cross build links this. It is listed here to be linted.
+add_library(kernels_only_registry OBJECT EXCLUDE_FROM_ALL kernels_only/registry.cc)
+qmill_set_options(kernels_only_registry)
+target_link_libraries(kernels_only_registry PRIVATE qmill_test_support)
