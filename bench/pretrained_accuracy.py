@@ -53,15 +53,10 @@ def run_both(
     return np.concatenate(expected), actual
 
 
-def classifier(
-    file: str, photos: str, counts: tuple[int, int], flags: list[str]
-) -> str:
+def classifier(file: str, photos: str, count: int, flags: list[str]) -> str:
     calib, unseen = (np.load(samples(photos, split)) for split in ("calib", "eval"))
     expected, actual = run_both(
-        EXPORTED / file,
-        {"image": calib[: counts[0]]},
-        {"image": unseen[: counts[1]]},
-        flags,
+        EXPORTED / file, {"image": calib[:count]}, {"image": unseen}, flags
     )
     agreement = np.mean(expected.argmax(1) == actual.argmax(1))
     db = 10 * np.log10(np.sum(expected**2) / np.sum((actual - expected) ** 2))
@@ -101,10 +96,13 @@ def main() -> None:
     brief = ["--set=mixed-precision.samples=4", "--set=mixed-precision.probes=12"]
     cases = {
         "resnet18": lambda: classifier(
-            "resnet18.a1_in1k.onnx", "imagenet", (128, 147), ["-p", "accurate"]
+            "resnet18.a1_in1k.onnx", "imagenet", 128, ["-p", "accurate"]
+        ),
+        "resnet18-int8": lambda: classifier(
+            "resnet18.a1_in1k.onnx", "imagenet", 128, []
         ),
         "vit": lambda: classifier(
-            "vit-base-patch16-224.onnx", "vit", (16, 64), MIXED + brief
+            "vit-base-patch16-224.onnx", "vit", 16, MIXED + brief
         ),
         "minilm": lambda: sentence_encoder([*MIXED, "--set=mixed-precision.probes=24"]),
         "minilm-int8": lambda: sentence_encoder([]),

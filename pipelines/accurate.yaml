@@ -5,7 +5,6 @@ passes:
   - scales-to-depthwise
   - calibrate: {method: mse}
   - equalize
-  - smooth-quant
   - quantize: {activations: int8, fit_weights: true}
   - hoist-requantize
   - fuse-requantize
