@@ -1,12 +1,10 @@
-qmill_add_plugin(mla
+qmill_add_bundled_plugin(mla
   SOURCES mla/batch.cc mla/plugin.cc mla/target.cc
   USES qmill::ir qmill::backends)
 qmill_add_data(targets mla/ethos-u.yaml mla/mla.yaml)
 
-qmill_add_plugin(ev
+qmill_add_bundled_plugin(ev
   SOURCES ev/add_preprocessing.cc ev/plugin.cc ev/preprocess.cc ev/tessellate.cc
   USES qmill::ir qmill::backends)
-
-install(TARGETS qmill_plugin_mla qmill_plugin_ev DESTINATION lib/qmill/plugins)
 
 add_subdirectory(cmsis_nn)

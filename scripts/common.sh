@@ -33,11 +33,16 @@ install_packages() {
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
 }
 
-# Builds the given targets of the release preset, or all of them.
-build_release() {
+# build_preset PRESET [TARGET]... builds those targets, or all.
+build_preset() {
+  local preset=$1
+  shift
   install_packages "${BUILD_PACKAGES[@]}"
-  cmake --preset release --log-level=WARNING >/dev/null
-  cmake --build --preset release --parallel "$(nproc)" --target "${@:-all}"
+  if [[ $preset != release && $preset != static ]]; then
+    install_packages clang-19 libclang-rt-19-dev llvm-19
+  fi
+  cmake --preset "$preset" --log-level=WARNING >/dev/null
+  cmake --build --preset "$preset" --parallel "$(nproc)" --target "${@:-all}"
 }
 
 # Puts the pinned Python packages into build/venv. With an argument such as

@@ -3,7 +3,7 @@
 # small Fashion-MNIST classifier.
 source "$(dirname "$0")/common.sh"
 
-build_release qmill
+build_preset release qmill
 example=examples/fashion_mnist
 show() {
   printf '\n$ qmill %s\n' "$*"

@@ -1,13 +1,16 @@
 #!/usr/bin/env bash
-# Installs what is missing, builds everything, and runs the tests. Set
-# QMILL_CORPUS to include those on real models.
+# test.sh [PRESET] [PYTEST ARGUMENT]...
+# Installs what is missing, builds a preset (release by default), and runs the
+# tests. Set QMILL_CORPUS to include those on real models.
 source "$(dirname "$0")/common.sh"
 
+preset=${1:-release}
 install_packages libonnx-testdata
 install_packages chromium fonts-dejavu-core
 install_packages gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm
+install_packages dpkg-dev file git
 install_python
 install_python -arm # Arm's TOSA tools need an older NumPy.
-build_release
-ctest --test-dir build/release --parallel "$(nproc)" --output-on-failure --progress
-build/venv/bin/pytest -q -rs tests/python
+build_preset "$preset"
+ctest --test-dir "build/$preset" --parallel "$(nproc)" --output-on-failure --progress
+QMILL_BUILD=build/$preset build/venv/bin/pytest -q -rs "${@:2}"

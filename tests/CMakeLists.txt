@@ -3,7 +3,7 @@ include(GoogleTest)
 
 set(libraries
   qmill::ir qmill::analysis qmill::transforms qmill::backends qmill::driver
-  qmill::data qmill::native qmill::onnx qmill::tflite)
+  qmill::data qmill::native qmill::onnx qmill::tflite qmill::tosa)
 
 add_library(qmill_test_support STATIC support/graphs.cc support/support.cc)
 qmill_set_options(qmill_test_support)
@@ -31,26 +31,46 @@ qmill_add_test(transforms SOURCES
   transforms/accuracy_test.cc transforms/analysis_test.cc
   transforms/hoist_test.cc transforms/patterns_test.cc
   transforms/quantize_test.cc transforms/simplify_test.cc)
+qmill_use_internals(transforms_test analysis)
 qmill_add_test(backends SOURCES
   backends/kernels_test.cc backends/partition_test.cc backends/session_test.cc)
-target_include_directories(backends_test PRIVATE ${PROJECT_SOURCE_DIR}/libs/backends/src)
+qmill_use_internals(backends_test backends)
+foreach(dependency highway pthreadpool)
+  qmill_find_dependency(${dependency} REQUIRED)
+  target_link_libraries(backends_test PRIVATE ${qmill_dependency_target})
+endforeach()
 qmill_add_test(driver SOURCES driver/driver_test.cc driver/formats_test.cc)
 qmill_add_test(corpus SOURCES corpus_test.cc)
 
 # One source gives a sound plugin, and one for each way of being broken.
-foreach(variant mish fails throws duplicate old_abi new_library)
-  qmill_add_plugin(${variant} SOURCES driver/test_plugin.cc USES qmill::ir)
+foreach(variant
+    mish fails throws throws_number duplicate duplicate_pass taken_name
+    incomplete old_abi other_toolchain new_library next_major absent_library)
+  qmill_add_own_plugin(${variant} test_plugins SOURCES driver/test_plugin.cc USES qmill::ir)
   target_compile_definitions(qmill_plugin_${variant} PRIVATE VARIANT="${variant}")
-  set_target_properties(qmill_plugin_${variant} PROPERTIES
-    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test_plugins)
   add_dependencies(driver_test qmill_plugin_${variant})
 endforeach()
+
+# A shared object with nothing in it.
+qmill_add_own_plugin(no_entry test_plugins SOURCES ${PROJECT_BINARY_DIR}/pch.cc)
+target_link_options(qmill_plugin_no_entry PRIVATE LINKER:--undefined-version)
+add_dependencies(driver_test qmill_plugin_no_entry)
 
 add_subdirectory(onnx)
 add_subdirectory(prequantized)
 add_subdirectory(cortex_m)
+add_subdirectory(fuzz)
 
 # Only the cross build links this. It is listed here to be linted.
 add_library(kernels_only_registry OBJECT EXCLUDE_FROM_ALL kernels_only/registry.cc)
 qmill_set_options(kernels_only_registry)
 target_link_libraries(kernels_only_registry PRIVATE qmill_test_support)
+
+# The examples are projects of their own, which tests build against an install.
+# They too are listed here to be linted.
+add_library(examples OBJECT EXCLUDE_FROM_ALL
+  ../examples/compile_graph/compile_graph.cc ../examples/plugin/acme.cc
+  ../examples/run_model/run_model.cc)
+qmill_set_options(examples)
+target_link_libraries(examples PRIVATE ${libraries})
+target_compile_definitions(examples PRIVATE QMILL_PREFIX="")

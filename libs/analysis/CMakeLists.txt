@@ -1,7 +1,6 @@
-find_package(Threads REQUIRED)
-
 qmill_add_library(analysis VERSION 0.1.0
-  SOURCES counts.cc evaluation.cc excerpt.cc histogram.cc layer_errors.cc
-    liveness.cc needs.cc parallel.cc
-  PUBLIC qmill::ir
-  PRIVATE Threads::Threads)
+  SOURCES
+    counts.cc evaluation.cc layer_errors.cc liveness.cc needs.cc
+    internal/batches.cc internal/excerpt.cc internal/histogram.cc internal/parallel.cc
+  USES ir
+  NEEDS threads)

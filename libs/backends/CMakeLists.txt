@@ -1,6 +1,3 @@
-find_package(hwy REQUIRED)
-find_library(PTHREADPOOL_LIBRARY pthreadpool REQUIRED)
-
 qmill_add_library(backends VERSION 0.1.0
   SOURCES
     host_program.cc memory_plan.cc register.cc session.cc team.cc
@@ -8,8 +5,8 @@ qmill_add_library(backends VERSION 0.1.0
     kernels/band.cc kernels/binary.cc kernels/convolution.cc kernels/convolver.cc
     kernels/elementwise.cc kernels/filters.cc kernels/float_line.cc kernels/output_stage.cc kernels/pooling.cc
     kernels/resize.cc kernels/shuffle.cc kernels/simd.cc kernels/softmax.cc kernels/winograd.cc
-  PUBLIC qmill::ir
-  PRIVATE qmill::analysis hwy::hwy ${PTHREADPOOL_LIBRARY})
+  USES ir analysis
+  NEEDS highway pthreadpool)
 
 set_source_files_properties(src/kernels/simd.cc PROPERTIES
   SKIP_PRECOMPILE_HEADERS ON)

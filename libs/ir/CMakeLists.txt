@@ -9,6 +9,5 @@ qmill_add_library(ir VERSION 0.1.0
     ops/along_axis.cc ops/comparison.cc ops/grid_sample.cc ops/indexing.cc
     ops/pooling.cc ops/reduction.cc ops/resize.cc ops/softmax.cc
     ops/strided_copy.cc ops/structure.cc ops/layer_norm.cc ops/prelu.cc
-    ops/table.cc ops/unary.cc
-  PUBLIC absl::span absl::status absl::statusor absl::str_format absl::strings
-  PRIVATE absl::flat_hash_map absl::flat_hash_set)
+    ops/table.cc ops/unary.cc)
+target_link_libraries(qmill_ir PRIVATE absl::flat_hash_map absl::flat_hash_set)

@@ -1,7 +1,3 @@
-# Only the headers of FlatBuffers are needed.
-find_path(FLATBUFFERS_INCLUDE_DIR flatbuffers/flatbuffers.h REQUIRED)
-find_program(FLATC flatc REQUIRED)
-
 # Every generated header, which lint needs without a build.
 add_custom_target(qmill_schemas)
 
@@ -9,6 +5,9 @@ add_custom_target(qmill_schemas)
 # Generates NAME_generated.h for the target from each src/NAME.fbs.
 function(qmill_add_schema target)
   cmake_parse_arguments(arg "" "" "FLAGS" ${ARGN})
+  # Only the headers of FlatBuffers are needed.
+  find_path(FLATBUFFERS_INCLUDE_DIR flatbuffers/flatbuffers.h REQUIRED)
+  find_program(FLATC flatc REQUIRED)
   set(generated ${CMAKE_CURRENT_BINARY_DIR}/schema)
   foreach(name ${arg_UNPARSED_ARGUMENTS})
     add_custom_command(OUTPUT ${generated}/${name}_generated.h
@@ -22,10 +21,4 @@ function(qmill_add_schema target)
   target_include_directories(${target} SYSTEM PRIVATE ${generated} ${FLATBUFFERS_INCLUDE_DIR})
 endfunction()
 
-add_subdirectory(data)
-add_subdirectory(native)
-add_subdirectory(netron)
-add_subdirectory(onnx)
-add_subdirectory(report)
-add_subdirectory(tflite)
-add_subdirectory(tosa)
+qmill_add_components(. data native netron onnx report tflite tosa)

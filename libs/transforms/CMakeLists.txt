@@ -9,8 +9,9 @@ qmill_add_library(transforms VERSION 0.1.0
     quantize/accumulator.cc quantize/fit.cc quantize/masks.cc quantize/matrix.cc
     quantize/mixed_precision.cc quantize/plan.cc quantize/quantize.cc
     quantize/replay.cc quantize/scheme.cc quantize/scorer.cc
-  PUBLIC qmill::ir
-  PRIVATE qmill::analysis absl::flat_hash_map)
+  USES ir analysis)
+target_link_libraries(qmill_transforms PRIVATE absl::flat_hash_map)
+qmill_use_internals(qmill_transforms analysis)
 
 # Their loops over channels are written to be vectorized.
 set_source_files_properties(

@@ -123,9 +123,8 @@ absl::Status WriteC(const Graph& graph, const WriteRequest& request) {
   QMILL_REQUIRE(!error, request.path.string(),
                 ": cannot make the folder: ", error.message());
   QMILL_RETURN_IF_ERROR(
-      WriteFile(request.path / (name + ".c"), program.Source(name)));
-  QMILL_RETURN_IF_ERROR(
-      WriteFile(request.path / (name + ".h"), program.Header(name)));
+      WriteFiles({{request.path / (name + ".c"), program.Source(name)},
+                  {request.path / (name + ".h"), program.Header(name)}}));
   for (const std::string& remark : program.remarks()) {
     request.messages.warn(remark);
   }

@@ -1,3 +1,4 @@
+#include "qmill/ir/facets.h"
 #include "qmill/serializers/native/native.h"
 #include "support/support.h"
 
@@ -55,19 +56,57 @@ TEST_F(Driver, RegionsRunWithoutTheirBackends) {
 }
 
 TEST_F(Driver, BrokenPluginsAreRefusedWhole) {
+  const auto contents = [&] {
+    return std::tuple(registry.ops(), registry.All<PassDef>(),
+                      Check(registry.FindOp("tanh"))->FindAll<ExportAs>());
+  };
+  const auto before = contents();
   for (const auto& [plugin, message] :
        std::vector<std::pair<std::string, std::string>>{
            {TestPlugin("fails"), "no licence"},
            {TestPlugin("throws"), "exception: no device"},
            {TestPlugin("duplicate"), "both 'qmill.ir' and 'duplicate'"},
+           {TestPlugin("throws_number"), "unknown exception"},
+           {TestPlugin("duplicate_pass"),
+            "pass 'simplify' is registered by both"},
+           {TestPlugin("taken_name"), "'qmill.onnx' is already registered"},
+           {TestPlugin("no_entry"), "QMILL_PLUGIN is missing"},
+           {TestPlugin("incomplete"), "descriptor is incomplete"},
+           {TestPlugin("other_toolchain"), "built with 'libc++ ABI 9'"},
+           {TestPlugin("next_major"), "needs qmill.ir 1.0.0"},
+           {TestPlugin("absent_library"),
+            "qmill.netron, which is not registered"},
            {TestPlugin("old_abi"), "plugin ABI 0"},
            {TestPlugin("new_library"), "needs qmill.ir 0.99.0"},
            {TestPlugin("absent"), "No such file"},
            {folder.Write("text.so", "not a library"), "cannot load it"},
            {"mal", "did you mean 'mla'?"}}) {
     EXPECT_THAT(ErrorOf(plugins.Load(plugin)), HasSubstr(message));
-    EXPECT_FALSE(registry.FindOp("acme.mish").ok());
+    EXPECT_EQ(contents(), before) << plugin;
+    EXPECT_EQ(registry.VersionOf(std::filesystem::path(plugin).stem().string()),
+              nullptr);
   }
+  Check(plugins.Load(TestPlugin("mish")));
+  EXPECT_NE(contents(), before);
+}
+
+TEST_F(Driver, ANameNeverLeadsOutOfThePluginFolders) {
+  const std::filesystem::path inside = folder / "lib/qmill/plugins";
+  std::filesystem::create_directories(inside / "below");
+  for (const char* name :
+       {"../mish.so", "below/mish.so", "../mish.yml", "mine.so"}) {
+    std::filesystem::copy_file(TestPlugin("mish"), inside / name);
+  }
+  PluginLoader loader(registry, folder.path());
+  const std::filesystem::path start = std::filesystem::current_path();
+  std::filesystem::current_path(inside / "..");
+  for (const std::string& name : std::vector<std::string>{
+           "mish", "mish.so", "mish.yml", "../mish", "below/mish",
+           inside / "../mish", TestPlugin("mish")}) {
+    EXPECT_THAT(ErrorOf(loader.LoadByName(name)), HasSubstr("unknown plugin"));
+  }
+  std::filesystem::current_path(start);
+  EXPECT_EQ(ErrorOf(loader.LoadByName("mine")), "OK");
 }
 
 TEST_F(Driver, PathsInAPipelineAreRelativeToIt) {
@@ -130,7 +169,7 @@ TEST_F(Driver, APipelineMayBeSavedAsWindowsSavesIt) {
 }
 
 TEST_F(Driver, EveryBuiltInPipelineLoads) {
-  const auto all = Check(Pipeline::ListBuiltIn());
+  const auto all = Check(Pipeline::ListBuiltIn(plugins));
   EXPECT_GE(all.size(), 3);
   for (const auto& [name, summary] : all) {
     EXPECT_EQ(ErrorOf(Pipeline::Load(name, plugins)), "OK");

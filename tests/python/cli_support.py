@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-BUILD = ROOT / "build/release"
+BUILD = ROOT / os.environ.get("QMILL_BUILD", "build/release")
 EXAMPLE = ROOT / "examples/fashion_mnist"
 MODEL = EXAMPLE / "model.onnx"
 CALIB = EXAMPLE / "calib.npz"

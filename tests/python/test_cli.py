@@ -10,6 +10,7 @@ from cli_support import (
     CALIB,
     EVAL,
     MODEL,
+    ROOT,
     attempt,
     error_of,
     qmill,
@@ -90,9 +91,54 @@ def test_compile_shows_progress_on_a_terminal(tmp_path):
     assert b"calibrating 1/200" in shown
 
 
-def test_the_file_is_the_same_at_any_thread_count(compiled, tmp_path):
-    qmill("compile", MODEL, "-c", CALIB, "--threads", 3, "-o", tmp_path / "m.qm")
-    assert (tmp_path / "m.qm").read_bytes() == compiled.read_bytes()
+@pytest.mark.parametrize(
+    "flags", [["-p", "int8"], ["-p", "accurate"], ["--target-db", 45]], ids=str
+)
+def test_the_file_is_the_same_at_any_thread_count(flags, tmp_path):
+    files = set()
+    for threads in (1, 2, 5):
+        qmill(
+            "compile",
+            MODEL,
+            "-c",
+            CALIB,
+            *flags,
+            "--threads",
+            threads,
+            "-o",
+            tmp_path / "m.qm",
+        )
+        files.add((tmp_path / "m.qm").read_bytes())
+    assert len(files) == 1
+
+
+def test_files_as_people_save_them_give_the_same_model(compiled, tmp_path):
+    folder = tmp_path / "mes modèles (copie)"
+    folder.mkdir()
+    (folder / "Modèle 1.ONNX").write_bytes(MODEL.read_bytes())
+    (folder / "Données.NPZ").write_bytes(CALIB.read_bytes())
+    pipeline = (ROOT / "pipelines/int8.yaml").read_text()
+    pipeline = pipeline.replace("mse}", '"mse", percentile: "99.99"}')
+    for name, encoding in (("A.YML", "utf-8-sig"), ("B.Yaml", "utf-16")):
+        (folder / name).write_text(pipeline, encoding, newline="\r\n")
+        qmill(
+            "compile",
+            "Modèle 1.ONNX",
+            "-c",
+            "Données.NPZ",
+            "-p",
+            name,
+            "-o",
+            "é.QM",
+            cwd=folder,
+        )
+        assert (folder / "é.QM").read_bytes() == compiled.read_bytes()
+
+    text = qmill("export", folder / "é.QM", "-f", "text", "-o", "/dev/stdout")
+    (folder / "é.QMIR").write_text(text, "utf-8-sig", newline="\r\n")
+    assert qmill("export", folder / "é.QMIR", "-f", "text", "-o", "/dev/stdout") == text
+    (folder / "lfs.onnx").write_text("version https://git-lfs.github.com/spec/v1\n")
+    assert "Git LFS pointer" in error_of("inspect", folder / "lfs.onnx")
 
 
 def test_bench_and_inspect(compiled):

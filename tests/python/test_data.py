@@ -1,12 +1,13 @@
 """DATA as NumPy and Pillow save it."""
 
+import json
 import os
 import subprocess
 import sys
 
 import numpy as np
 import pytest
-from cli_support import BUILD, EVAL, MODEL, error_of, identity, qmill_json, run
+from cli_support import BUILD, EVAL, MODEL, attempt, error_of, identity, qmill_json, run
 from PIL import Image
 
 VALUES = np.arange(24).reshape(2, 3, 4)
@@ -63,10 +64,66 @@ def test_arrays_match_by_name_and_then_by_position(tmp_path):
     assert "has 2 samples" in error_of("eval", model, "-d", tmp_path / "d.npz")
 
 
-def test_channels_last_data_is_called_that(tmp_path):
-    np.save(tmp_path / "x.npy", np.zeros((2, 8, 8, 3)))
-    model = identity(tmp_path, "float32[1,3,8,8]")
-    assert "data is channels-last" in error_of("eval", model, "-d", tmp_path / "x.npy")
+@pytest.mark.parametrize(
+    ("data", "model", "kind"),
+    [
+        ((2, 8, 8, 3), "1,3,8,8", "last"),
+        ((8, 9, 3), "1,3,8,9", "last"),
+        ((2, 50, 4), "1,4,50", "last"),
+        ((2, 5, 6, 7, 3), "1,3,5,6,7", "last"),
+        ((2, 3, 8, 8), "1,8,8,3", "first"),
+        ((2, 4, 50), "1,50,4", "first"),
+    ],
+)
+def test_data_in_the_other_layout_is_called_that(data, model, kind, tmp_path):
+    np.save(tmp_path / "x.npy", np.zeros(data))
+    model = identity(tmp_path, f"float32[{model}]")
+    assert f"data is channels-{kind}" in error_of(
+        "eval", model, "-d", tmp_path / "x.npy"
+    )
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_each_way_to_store_a_grey_picture_gives_its_levels(channels, tmp_path):
+    levels = np.arange(256, dtype=np.uint8).reshape(16, 16)
+    picture = Image.fromarray(levels)
+    # The low bytes differ from the high ones, so that their order shows.
+    deep = Image.fromarray(levels.astype(np.uint16) * 256 + 128)
+    folder = tmp_path / "pictures"
+    folder.mkdir()
+    for mode in ("L", "LA", "P", "RGB", "RGBA"):
+        picture.convert(mode).save(folder / f"{mode}.png")
+    for name in ("L.bmp", "L.pgm"):
+        picture.save(folder / name)
+    picture.convert("RGB").save(folder / "RGB.PPM")
+    for name in ("deep.png", "deep.pgm"):
+        deep.save(folder / name)
+    twelve_bits = (levels.astype(np.uint16) * 16 + 8).astype(">u2").repeat(3)
+    (folder / "12.ppm").write_bytes(b"P6\n# a\n16 16\n4095\n" + twelve_bits.tobytes())
+    model = identity(tmp_path, f"float32[1,{channels},16,16]")
+    out = run(model, folder, tmp_path)["out0"]
+    for path, sample in zip(sorted(folder.iterdir()), out, strict=True):
+        assert (sample == levels).all(), path.name
+
+
+def test_strays_in_an_image_folder_change_no_label(tmp_path):
+    for label in (2, 10):
+        (tmp_path / f"data/{label}").mkdir(parents=True)
+        pixels = np.eye(1, 16, label, np.uint8).reshape(4, 4) * 255
+        Image.fromarray(pixels).save(tmp_path / f"data/{label}/a.png")
+    for stray in (
+        "notes/a.txt",
+        "2/Thumbs.db",
+        "2/@eaDir/a.png",
+        "__MACOSX/2/a.png",
+        "10/b.webp",
+    ):
+        (tmp_path / "data" / stray).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "data" / stray).write_text("junk")
+    model = identity(tmp_path, "float32[1,1,4,4]")
+    result = attempt("eval", model, "-d", tmp_path / "data", "--json")
+    assert json.loads(result.stdout)["top1"] == 1
+    assert "10/b.webp; convert" in result.stderr
 
 
 def test_damaged_arrays_are_errors(tmp_path):

@@ -11,6 +11,7 @@
 #include "qmill/serializers/native/native.h"
 #include "qmill/serializers/onnx/onnx.h"
 #include "qmill/serializers/tflite/tflite.h"
+#include "qmill/serializers/tosa/tosa.h"
 #include "qmill/transforms/register.h"
 
 namespace qmill::test {
@@ -33,8 +34,9 @@ absl::StatusOr<Graph> RunOnCopy(const absl::StatusOr<Pipeline>& pipeline,
 }  // namespace
 
 void RegisterLibraries(Registry& registry) {
-  for (const auto add : {RegisterIr, RegisterTransforms, RegisterBackends,
-                         RegisterNative, RegisterOnnx, RegisterTflite}) {
+  for (const auto add :
+       {RegisterIr, RegisterTransforms, RegisterBackends, RegisterNative,
+        RegisterOnnx, RegisterTflite, RegisterTosa}) {
     Check(add(registry));
   }
 }
@@ -63,9 +65,9 @@ MemoryData MemoryData::Random(const Graph& graph, int count) {
 absl::StatusOr<Graph> RunPasses(const Graph& graph, const std::string& passes,
                                 const Pipeline::Settings& settings,
                                 DataSource* data) {
-  return RunOnCopy(Pipeline::FromPasses(absl::StrSplit(passes, ','),
-                                        graph.registry(), settings),
-                   graph, data);
+  return RunOnCopy(
+      Pipeline::FromPasses(absl::StrSplit(passes, ','), Plugins(), settings),
+      graph, data);
 }
 
 absl::StatusOr<Graph> Compile(const Graph& graph, const std::string& pipeline,

@@ -1,8 +1,9 @@
 #include <cmath>
 
+#include "internal/parallel.h"
 #include "qmill/analysis/counts.h"
+#include "qmill/analysis/evaluation.h"
 #include "qmill/analysis/layer_errors.h"
-#include "qmill/analysis/parallel.h"
 #include "qmill/ir/rewriter.h"
 #include "qmill/serializers/native/native.h"
 #include "support/support.h"
@@ -257,21 +258,21 @@ TEST(LayerErrors, TellALayersOwnErrorFromWhatItInherits) {
       source, "int8", {"quantize.overrides=[{match: first, weights: int4}]"}));
   MemoryData data = MemoryData::Random(source, 4);
   PassContext context{.data = &data};
-  const auto layers = Check(AnalyzeLayerErrors(quantized, source, context));
+  const auto layers = Check(AnalyzeLayers(quantized, source, context)).layers;
   ASSERT_EQ(layers.size(), 6);
   const LayerError& coarse = layers[2];
   EXPECT_EQ(coarse.glob, "first");
   for (const LayerError& layer : absl::MakeSpan(layers).subspan(3)) {
-    EXPECT_GT(layer.isolated.SqnrDb(), coarse.isolated.SqnrDb() + 3)
+    EXPECT_GT(layer.isolated.sqnr_db, coarse.isolated.sqnr_db + 3)
         << layer.glob;
   }
-  EXPECT_LT(layers.back().accumulated.SqnrDb(),
-            layers.back().isolated.SqnrDb() - 10);
+  EXPECT_LT(layers.back().accumulated.sqnr_db,
+            layers.back().isolated.sqnr_db - 10);
 
   const Graph annotated =
       Check(InlineRegions(Check(AttachLayerErrors(quantized, layers))));
   EXPECT_EQ(*NodeNamed(annotated, "y").Annotation<double>("error.mse"),
-            layers.back().accumulated.Mse());
+            layers.back().accumulated.mse);
 }
 
 TEST(LayerErrors, SeeThroughEqualization) {
@@ -279,10 +280,10 @@ TEST(LayerErrors, SeeThroughEqualization) {
   MemoryData data = MemoryData::Random(source, 4);
   PassContext context{.data = &data};
   const auto layers =
-      Check(AnalyzeLayerErrors(Check(Compile(source)), source, context));
+      Check(AnalyzeLayers(Check(Compile(source)), source, context)).layers;
   ASSERT_EQ(layers.size(), 3);
   for (const LayerError& layer : layers)
-    EXPECT_GT(layer.accumulated.SqnrDb(), 30) << layer.name;
+    EXPECT_GT(layer.accumulated.sqnr_db, 30) << layer.name;
 }
 
 TEST(ForEachBatch, CommitsInOrderAndStopsAtTheFirstError) {

@@ -1,8 +1,8 @@
 #include <cmath>
 
+#include "internal/histogram.h"
 #include "qmill/analysis/counts.h"
 #include "qmill/analysis/evaluation.h"
-#include "qmill/analysis/histogram.h"
 #include "qmill/ir/executor.h"
 #include "support/support.h"
 

@@ -1,13 +1,12 @@
 // The commands that transform or convert a model.
 
 #include <algorithm>
-#include <array>
+#include <future>
 #include <iostream>
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "qmill/analysis/counts.h"
-#include "qmill/analysis/parallel.h"
 #include "qmill/backends/session.h"
 #include "qmill/ir/text.h"
 #include "reports.h"
@@ -48,16 +47,14 @@ absl::StatusOr<Evaluation> CompareWithFloat(const Graph& compiled,
                                             const Graph& source,
                                             const Workspace& workspace) {
   // Packing the weights takes as long as the few runs, so it is done at once.
-  const std::array graphs = {&compiled, &source};
-  std::array<std::unique_ptr<Executor>, 2> sessions;
-  QMILL_RETURN_IF_ERROR(
-      ParallelFor(2, workspace.threads(), [&](int, int64_t i) -> absl::Status {
-        QMILL_ASSIGN_OR_RETURN(sessions[i], MakeSession(*graphs[i]));
-        return absl::OkStatus();
-      }));
+  auto packing = std::async(
+      workspace.threads() > 1 ? std::launch::async : std::launch::deferred,
+      [&] { return MakeSession(source); });
+  QMILL_ASSIGN_OR_RETURN(const auto session, MakeSession(compiled));
+  QMILL_ASSIGN_OR_RETURN(const auto float_session, packing.get());
   QMILL_ASSIGN_OR_RETURN(const auto data, workspace.Data(compiled));
-  const Runnable against{source, *sessions[1]};
-  return EvaluateModel({compiled, *sessions[0]}, *data,
+  const Runnable against{source, *float_session};
+  return EvaluateModel({compiled, *session}, *data,
                        {&against, BatchesToCheck(compiled)});
 }
 
@@ -120,7 +117,7 @@ absl::Status Opt(const Arguments& arguments) {
   QMILL_RETURN_IF_ERROR(workspace->LoadStandardPlugins());
   QMILL_ASSIGN_OR_RETURN(
       const Pipeline pipeline,
-      Pipeline::FromPasses(arguments.passes, workspace->registry(),
+      Pipeline::FromPasses(arguments.passes, workspace->plugins(),
                            arguments.settings));
   QMILL_ASSIGN_OR_RETURN(Graph graph, workspace->Read(arguments.model));
   QMILL_ASSIGN_OR_RETURN(const auto data, workspace->Data(graph));

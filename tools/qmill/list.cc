@@ -50,7 +50,8 @@ absl::Status List(const Arguments& arguments) {
       PrintOptions(format->write_options, "  ");
     }
   } else {
-    QMILL_ASSIGN_OR_RETURN(const auto pipelines, Pipeline::ListBuiltIn());
+    QMILL_ASSIGN_OR_RETURN(const auto pipelines,
+                           Pipeline::ListBuiltIn(workspace->plugins()));
     for (const Pipeline::BuiltIn& pipeline : pipelines)
       Row(pipeline.name, pipeline.summary);
   }

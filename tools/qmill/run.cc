@@ -5,6 +5,7 @@
 #include <random>
 
 #include "qmill/analysis/counts.h"
+#include "qmill/analysis/layer_errors.h"
 #include "qmill/backends/session.h"
 #include "qmill/ir/arithmetic.h"
 #include "qmill/ir/file.h"
@@ -97,18 +98,18 @@ absl::Status Report(const Arguments& arguments) {
                 ": the model is not quantized; compile it first");
   QMILL_REQUIRE(!IsQuantized(reference.graph), arguments.against,
                 ": --against takes the float model");
-  Findings findings{std::filesystem::path(arguments.model).filename(),
-                    std::filesystem::path(arguments.against).filename()};
   QMILL_ASSIGN_OR_RETURN(const auto data, workspace->Data(model.graph));
   const Runnable against = reference.runnable();
-  QMILL_ASSIGN_OR_RETURN(findings.evaluation,
+  QMILL_ASSIGN_OR_RETURN(Evaluation evaluation,
                          EvaluateModel(model.runnable(), *data, {&against}));
   QMILL_ASSIGN_OR_RETURN(const auto float_data,
                          workspace->Data(reference.graph));
   PassContext context = workspace->Context(float_data.get());
-  QMILL_ASSIGN_OR_RETURN(
-      findings.layers,
-      AnalyzeLayerErrors(model.graph, reference.graph, context));
+  QMILL_ASSIGN_OR_RETURN(Findings findings,
+                         AnalyzeLayers(model.graph, reference.graph, context));
+  findings.model_name = std::filesystem::path(arguments.model).filename();
+  findings.reference_name = std::filesystem::path(arguments.against).filename();
+  findings.evaluation = std::move(evaluation);
 
   QMILL_ASSIGN_OR_RETURN(const std::string page,
                          RenderReport(model.graph, findings));

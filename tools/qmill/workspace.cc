@@ -85,7 +85,7 @@ absl::Status Workspace::LoadStandardPlugins() {
 }
 
 absl::Status Workspace::LoadBundledPlugins() {
-  QMILL_ASSIGN_OR_RETURN(const auto pipelines, Pipeline::ListBuiltIn());
+  QMILL_ASSIGN_OR_RETURN(const auto pipelines, Pipeline::ListBuiltIn(plugins_));
   for (const Pipeline::BuiltIn& pipeline : pipelines) {
     QMILL_RETURN_IF_ERROR(Pipeline::Load(pipeline.name, plugins_).status());
   }
@@ -95,7 +95,7 @@ absl::Status Workspace::LoadBundledPlugins() {
 absl::StatusOr<Graph> Workspace::Read(const std::string& path) {
   ReadOptions options = arguments_.read;
   options.load_plugin = [this](const std::string& name) {
-    return plugins_.Load(name);
+    return plugins_.LoadByName(name);
   };
   return ReadModel(path, registry_, options);
 }
@@ -128,7 +128,10 @@ absl::StatusOr<LoadedModel> Workspace::Load(const std::string& path) {
 absl::StatusOr<std::unique_ptr<DataSource>> Workspace::Data(
     const Graph& graph) const {
   if (arguments_.data.empty()) return nullptr;
-  return OpenData(arguments_.data, graph, arguments_.data_options);
+  DataOptions options = arguments_.data_options;
+  // Some commands open the same data twice.
+  if (!std::exchange(has_opened_data_, true)) options.warn = Warn;
+  return OpenData(arguments_.data, graph, options);
 }
 
 PassContext Workspace::Context(DataSource* data) const {

@@ -48,6 +48,7 @@ class Workspace {
   const Arguments& arguments_;
   Registry registry_;
   PluginLoader plugins_{registry_};
+  mutable bool has_opened_data_ = false;
 };
 
 void Warn(absl::string_view message);

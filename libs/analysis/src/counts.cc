@@ -1,5 +1,6 @@
 #include "qmill/analysis/counts.h"
 
+#include <algorithm>
 #include <set>
 
 #include "qmill/ir/facets.h"
@@ -7,16 +8,18 @@
 namespace qmill {
 namespace {
 
-int64_t MacsOf(const Node& node) {
+// Stops at 2^62, which leaves callers room to add.
+void AddMacs(const Node& node, int64_t& total) {
   const auto* macs = node.op().Find<CountMacs>();
-  return macs == nullptr ? 0 : macs->count(node);
+  if (macs != nullptr)
+    total += std::min(macs->count(node), (int64_t{1} << 62) - total);
 }
 
 RegionCounts CountRegion(const Node& region) {
   RegionCounts counts{&region};
   WalkNodes(region.graph(), [&](const Node& node) {
     if (!node.op().Has(kStructural)) ++counts.nodes;
-    counts.macs += MacsOf(node);
+    AddMacs(node, counts.macs);
   });
   const auto cross = [&](const Node& value, int64_t& bytes) {
     for (const TensorType& type : value.type().elements()) {
@@ -58,7 +61,7 @@ GraphCounts CountGraph(const Graph& graph) {
   std::set<const std::byte*> seen;
   WalkNodes(graph, [&](const Node& node) {
     if (node.Is("region")) return counts.regions.push_back(CountRegion(node));
-    counts.macs += MacsOf(node);
+    AddMacs(node, counts.macs);
     for (const auto& [name, value] : node.spec().attributes) {
       const auto* tensor = std::get_if<Tensor>(&value);
       if (tensor != nullptr && seen.insert(tensor->data()).second) {

@@ -4,7 +4,12 @@
 #include <map>
 
 #include "absl/strings/strip.h"
-#include "qmill/analysis/excerpt.h"
+#include "internal/batches.h"
+#include "internal/excerpt.h"
+#include "internal/histogram.h"
+#include "qmill/analysis/counts.h"
+#include "qmill/analysis/evaluation.h"
+#include "qmill/analysis/liveness.h"
 #include "qmill/ir/rewriter.h"
 
 namespace qmill {
@@ -26,6 +31,15 @@ const Node& ProducerOf(const Node& node) {
   const Node* producer = &node;
   while (Converts(*producer)) producer = &producer->operand(0);
   return *producer;
+}
+
+Distribution Summarize(const Histogram& values, std::optional<Range> kept) {
+  constexpr int kParts = 75;
+  Range span = values.extremes();
+  if (kept)
+    span = {std::min(span.min, kept->min), std::max(span.max, kept->max)};
+  if (span.min == span.max) span = {span.min - 1, span.max + 1};
+  return {span, values.Counts(span, kParts)};
 }
 
 class Analyzer {
@@ -58,7 +72,7 @@ class Analyzer {
             const auto it = by_name_.find(node.name());
             if (it == by_name_.end()) return;
             Layer& layer = layers_[it->second];
-            layer.error.accumulated.Add(Expected(*layer.node), value.Real());
+            layer.accumulated.Add(Expected(*layer.node), value.Real());
           }));
       for (Layer& layer : layers_) QMILL_RETURN_IF_ERROR(RunAlone(layer));
       context_.progress("comparing layers", i + 1, data.size());
@@ -67,6 +81,10 @@ class Analyzer {
     for (Layer& layer : layers_) {
       layer.error.clipped /=
           static_cast<double>(data.size()) * layer.node->tensor().elements();
+      layer.error.accumulated = layer.accumulated.Figures();
+      layer.error.isolated = layer.isolated.Figures();
+      layer.error.float_values =
+          Summarize(layer.float_values, layer.error.range);
       errors.push_back(std::move(layer.error));
     }
     return errors;
@@ -78,6 +96,9 @@ class Analyzer {
     std::vector<const Node*> inputs;
     std::unique_ptr<Executor> alone;
     LayerError error;
+    ErrorSum accumulated;
+    ErrorSum isolated;
+    Histogram float_values;
   };
 
   // Rewrites keep the name of a value; a wide sum has "/sum" after it.
@@ -178,8 +199,8 @@ class Analyzer {
     QMILL_RETURN_IF_ERROR(layer.alone->Run(inputs));
     const std::vector<float> expected = Expected(*layer.node);
     LayerError& error = layer.error;
-    error.isolated.Add(expected, layer.alone->outputs()[0].Real());
-    error.float_values.Add(expected);
+    layer.isolated.Add(expected, layer.alone->outputs()[0].Real());
+    layer.float_values.Add(expected);
     if (!error.range) return absl::OkStatus();
     const double rounding = layer.node->tensor().quantization.scale() / 2;
     error.clipped += std::ranges::count_if(expected, [&](float x) {
@@ -212,12 +233,12 @@ absl::StatusOr<Graph> WithErrors(
     }
     const auto it = errors.find(node->name());
     if (it != errors.end() && !node->op().Has(kStructural)) {
-      for (const auto& [prefix, sum] :
+      for (const auto& [prefix, figures] :
            {std::pair("error.", &it->second->accumulated),
             std::pair("error.isolated_", &it->second->isolated)}) {
-        spec.annotations[absl::StrCat(prefix, "sqnr_db")] = sum->SqnrDb();
-        spec.annotations[absl::StrCat(prefix, "mse")] = sum->Mse();
-        spec.annotations[absl::StrCat(prefix, "mae")] = sum->Mae();
+        spec.annotations[absl::StrCat(prefix, "sqnr_db")] = figures->sqnr_db;
+        spec.annotations[absl::StrCat(prefix, "mse")] = figures->mse;
+        spec.annotations[absl::StrCat(prefix, "mae")] = figures->mae;
       }
       spec.annotations["error.clipped"] = it->second->clipped;
     }
@@ -228,13 +249,19 @@ absl::StatusOr<Graph> WithErrors(
 
 }  // namespace
 
-absl::StatusOr<std::vector<LayerError>> AnalyzeLayerErrors(
-    const Graph& quantized, const Graph& reference, PassContext& context) {
+absl::StatusOr<Findings> AnalyzeLayers(const Graph& quantized,
+                                       const Graph& reference,
+                                       PassContext& context) {
   QMILL_REQUIRE(context.data != nullptr && context.data->size() > 0,
                 "there is no data to compare the models on");
   QMILL_ASSIGN_OR_RETURN(const Graph flat, InlineRegions(quantized));
   QMILL_ASSIGN_OR_RETURN(const Graph flat_reference, InlineRegions(reference));
-  return Analyzer(flat, flat_reference, context).Run();
+  Findings findings{.live_bytes = LiveBytes(flat),
+                    .weight_bytes = CountGraph(flat).weight_bytes};
+  QMILL_ASSIGN_OR_RETURN(findings.layers, Guarded([&] {
+                           return Analyzer(flat, flat_reference, context).Run();
+                         }));
+  return findings;
 }
 
 absl::StatusOr<Graph> AttachLayerErrors(const Graph& quantized,

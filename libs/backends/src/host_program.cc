@@ -43,10 +43,10 @@ std::unique_ptr<HostKernel> ChooseKernel(const Node& node,
 
 }  // namespace
 
-PlannedProgram::PlannedProgram(Graph graph, std::string isa)
+PlannedProgram::PlannedProgram(Graph graph, MemoryPlan memory, std::string isa)
     : graph_(std::move(graph)),
       isa_(std::move(isa)),
-      memory_(PlanMemory(graph_)) {
+      memory_(std::move(memory)) {
   for (const Node* node : graph_.nodes()) {
     kernels_.push_back(ChooseKernel(*node, isa_));
   }
@@ -73,7 +73,12 @@ absl::StatusOr<std::shared_ptr<const HostProgram>> CompileForHost(
   return Guarded([&]() -> absl::StatusOr<std::shared_ptr<const HostProgram>> {
     QMILL_ASSIGN_OR_RETURN(Graph flat, InlineRegions(graph));
     QMILL_RETURN_IF_ERROR(Rewriter::Apply(flat, WidenHalfFloats).status());
-    return std::make_shared<const PlannedProgram>(std::move(flat), isa);
+    MemoryPlan memory = PlanMemory(flat);
+    QMILL_REQUIRE(memory.arena_bytes <= kMaxWorkingBytes,
+                  "the live tensors are over the limit of ",
+                  kMaxWorkingBytes >> 30, " GiB");
+    return std::make_shared<const PlannedProgram>(std::move(flat),
+                                                  std::move(memory), isa);
   });
 }
 

@@ -15,8 +15,8 @@ namespace qmill {
 class PlannedProgram : public HostProgram,
                        public std::enable_shared_from_this<PlannedProgram> {
  public:
-  // `graph` is flat.
-  PlannedProgram(Graph graph, std::string isa);
+  // `graph` is flat, and `memory` is its plan.
+  PlannedProgram(Graph graph, MemoryPlan memory, std::string isa);
 
   const std::string& isa() const override { return isa_; }
   int64_t arena_bytes() const override { return memory_.arena_bytes; }

@@ -27,25 +27,27 @@ void Team::Run(absl::Span<const int64_t> parts, Task task) {
   }
   for (Counter& taken : taken_) taken.value = -1;
   finished_parts_.value = 0;
-  auto work = [&](int64_t thread) { Work(thread, parts, task); };
+  const Job job{parts, task};
+  job_ = &job;
   pthreadpool_parallelize_1d(
       pool_.get(),
-      [](void* context, size_t thread) {
-        (*static_cast<decltype(work)*>(context))(thread);
-      },
-      &work, threads, 0);
+      [](void* team, size_t thread) { static_cast<Team*>(team)->Work(thread); },
+      this, threads, 0);
+  finished_threads_.exchange(0);
 }
 
 // The pool does not promise to run its items at once, so any thread must be
 // able to do all of the work.
-void Team::Work(int64_t thread, absl::Span<const int64_t> parts, Task task) {
+void Team::Work(int64_t thread) {
+  const Job job = *job_;
+  const absl::Span<const int64_t> parts = job.parts;
   int64_t goal = 0;
   for (int64_t step = 0; step < std::ssize(parts); ++step) {
     const auto try_part = [&](int64_t part) {
       int64_t last = taken_[part].value;
       if (last < step &&
           taken_[part].value.compare_exchange_strong(last, step)) {
-        task(step, part);
+        job.task(step, part);
         ++finished_parts_.value;
       }
     };
@@ -58,6 +60,7 @@ void Team::Work(int64_t thread, absl::Span<const int64_t> parts, Task task) {
       if (finished_parts_.value < goal) std::this_thread::yield();
     }
   }
+  ++finished_threads_;
 }
 
 }  // namespace qmill

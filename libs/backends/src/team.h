@@ -31,12 +31,21 @@ class Team {
     std::atomic<int64_t> value;
   };
 
-  void Work(int64_t thread, absl::Span<const int64_t> parts, Task task);
+  struct Job {
+    absl::Span<const int64_t> parts;
+    Task task;
+  };
+
+  void Work(int64_t thread);
 
   std::unique_ptr<pthreadpool, void (*)(pthreadpool_t)> pool_;
   // By part: the last step at which a thread took it.
   std::vector<Counter> taken_;
   Counter finished_parts_;
+  // The pool orders the start and the end of a job too, but ThreadSanitizer
+  // cannot see into it.
+  std::atomic<const Job*> job_ = nullptr;
+  std::atomic<int64_t> finished_threads_ = 0;
 };
 
 }  // namespace qmill

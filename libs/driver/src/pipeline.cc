@@ -101,15 +101,17 @@ absl::Status ApplySetting(const std::string& setting,
 }  // namespace
 
 absl::StatusOr<Pipeline> Pipeline::Make(std::vector<OptionText> passes,
-                                        const Registry& registry,
+                                        const PluginLoader& plugins,
                                         const Settings& settings,
                                         const fs::path& folder) {
+  const Registry& registry = plugins.registry();
   const auto read_file =
       [&](const OptionText& name) -> absl::StatusOr<OptionText> {
     // A path on the command line is relative to the working folder.
     const auto path =
-        FindResource(kTargets, name.scalar,
-                     name.location.starts_with(kSetFlag) ? fs::path() : folder);
+        Resources(kTargets, plugins.prefix())
+            .Find(name.scalar,
+                  name.location.starts_with(kSetFlag) ? fs::path() : folder);
     if (!path.ok()) return InContext(path.status(), name.location);
     return ReadYaml(*path);
   };
@@ -136,8 +138,9 @@ absl::StatusOr<Pipeline> Pipeline::Load(const std::string& name_or_path,
                                         PluginLoader& plugins,
                                         const Settings& settings,
                                         const Substitutes& substitutes) {
-  QMILL_ASSIGN_OR_RETURN(const fs::path path,
-                         FindResource(kPipelines, name_or_path, {}));
+  QMILL_ASSIGN_OR_RETURN(
+      const fs::path path,
+      Resources(kPipelines, plugins.prefix()).Find(name_or_path, {}));
   QMILL_ASSIGN_OR_RETURN(PipelineText text, ReadPipeline(path));
   for (const OptionText& plugin : text.plugins) {
     QMILL_RETURN_IF_ERROR(InContext(
@@ -153,24 +156,24 @@ absl::StatusOr<Pipeline> Pipeline::Load(const std::string& name_or_path,
         setting.replace(0, old_name.size(), name);
     }
   }
-  return Make(std::move(text.passes), plugins.registry(), renamed,
-              path.parent_path());
+  return Make(std::move(text.passes), plugins, renamed, path.parent_path());
 }
 
 absl::StatusOr<Pipeline> Pipeline::FromPasses(
-    const std::vector<std::string>& passes, const Registry& registry,
+    const std::vector<std::string>& passes, const PluginLoader& plugins,
     const Settings& settings) {
   std::vector<OptionText> entries;
   entries.reserve(passes.size());
   for (const std::string& name : passes) entries.push_back({.key = name});
-  return Make(std::move(entries), registry, settings, {});
+  return Make(std::move(entries), plugins, settings, {});
 }
 
-absl::StatusOr<std::vector<Pipeline::BuiltIn>> Pipeline::ListBuiltIn() {
+absl::StatusOr<std::vector<Pipeline::BuiltIn>> Pipeline::ListBuiltIn(
+    const PluginLoader& plugins) {
+  const Resources pipelines(kPipelines, plugins.prefix());
   std::vector<BuiltIn> all;
-  for (const std::string& name : ResourceNames(kPipelines)) {
-    QMILL_ASSIGN_OR_RETURN(const fs::path path,
-                           FindResource(kPipelines, name, {}));
+  for (const std::string& name : pipelines.Names()) {
+    QMILL_ASSIGN_OR_RETURN(const fs::path path, pipelines.FindByName(name));
     QMILL_ASSIGN_OR_RETURN(const PipelineText text, ReadPipeline(path));
     all.push_back({name, text.summary});
   }

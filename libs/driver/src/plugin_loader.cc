@@ -29,6 +29,10 @@ absl::Status CheckDescriptor(const PluginDescriptor* plugin,
                     plugin->size >= sizeof(PluginDescriptor),
                 "it has plugin ABI ", plugin->abi_version,
                 ", but this qmill has ", kPluginAbiVersion, "; rebuild it");
+  QMILL_REQUIRE(
+      plugin->plugin.name != nullptr && plugin->plugin.version != nullptr &&
+          plugin->toolchain != nullptr && plugin->register_all != nullptr,
+      "its descriptor is incomplete; make it with QMILL_PLUGIN");
   QMILL_REQUIRE(absl::string_view(plugin->toolchain) == kToolchainFingerprint,
                 "it was built with '", plugin->toolchain,
                 "', but this qmill with '", kToolchainFingerprint,
@@ -48,6 +52,10 @@ absl::Status CheckDescriptor(const PluginDescriptor* plugin,
 }
 
 }  // namespace
+
+PluginLoader::PluginLoader(Registry& registry, std::filesystem::path prefix)
+    : registry_(registry),
+      prefix_(prefix.empty() ? OwnPrefix() : std::move(prefix)) {}
 
 absl::Status PluginLoader::LoadFile(const std::filesystem::path& path) {
   namespace dll = boost::dll;
@@ -76,9 +84,15 @@ absl::Status PluginLoader::LoadFile(const std::filesystem::path& path) {
 absl::Status PluginLoader::Load(const std::string& plugin,
                                 const std::filesystem::path& base) {
   QMILL_ASSIGN_OR_RETURN(const std::filesystem::path path,
-                         FindResource(kPlugins, plugin, base));
+                         Resources(kPlugins, prefix_).Find(plugin, base));
   return InContext(Guarded([&] { return LoadFile(path); }), "plugin ",
                    path.string());
+}
+
+absl::Status PluginLoader::LoadByName(const std::string& name) {
+  QMILL_ASSIGN_OR_RETURN(const std::filesystem::path path,
+                         Resources(kPlugins, prefix_).FindByName(name));
+  return Load(path.string());
 }
 
 }  // namespace qmill

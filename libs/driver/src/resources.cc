@@ -10,15 +10,14 @@
 #include "qmill/ir/file.h"
 
 namespace qmill {
-namespace {
 
 namespace fs = std::filesystem;
 
 // This code is in PREFIX/lib as a shared library, or else in PREFIX/bin.
-fs::path Prefix() {
+fs::path OwnPrefix() {
   Dl_info info;
   link_map* module = nullptr;
-  dladdr1(reinterpret_cast<void*>(&Prefix), &info,
+  dladdr1(reinterpret_cast<void*>(&OwnPrefix), &info,
           reinterpret_cast<void**>(&module), RTLD_DL_LINKMAP);
   const bool is_library = module != nullptr && module->l_name[0] != '\0';
   std::error_code ignored;
@@ -27,27 +26,24 @@ fs::path Prefix() {
       .parent_path();
 }
 
-std::vector<fs::path> Folders(const ResourceKind& kind) {
-  std::vector<fs::path> folders;
+Resources::Resources(const ResourceKind& kind, const fs::path& prefix)
+    : kind_(kind) {
   const char* list =
       kind.path_variable != nullptr ? std::getenv(kind.path_variable) : nullptr;
   for (const absl::string_view folder :
        absl::StrSplit(absl::NullSafeStringView(list), ':', absl::SkipEmpty())) {
-    folders.emplace_back(std::string(folder));
+    folders_.emplace_back(std::string(folder));
   }
-  folders.push_back(Prefix() / kind.folder);
-  return folders;
+  folders_.push_back(prefix / kind.folder);
 }
 
-}  // namespace
-
-std::vector<std::string> ResourceNames(const ResourceKind& kind) {
+std::vector<std::string> Resources::Names() const {
   std::vector<std::string> names;
-  for (const fs::path& folder : Folders(kind)) {
+  for (const fs::path& folder : folders_) {
     std::error_code error;
     for (fs::directory_iterator it(folder, error), end; it != end;
          it.increment(error)) {
-      if (it->path().extension() == kind.extension)
+      if (it->path().extension() == kind_.extension)
         names.push_back(it->path().stem());
     }
   }
@@ -55,20 +51,28 @@ std::vector<std::string> ResourceNames(const ResourceKind& kind) {
   return names;
 }
 
-absl::StatusOr<fs::path> FindResource(const ResourceKind& kind,
-                                      const std::string& name_or_path,
-                                      const fs::path& base) {
+absl::StatusOr<fs::path> Resources::FindByName(const std::string& name) const {
+  const std::vector<std::string> names = Names();
+  if (std::ranges::binary_search(names, name)) {
+    for (const fs::path& folder : folders_) {
+      fs::path path = folder / (name + kind_.extension);
+      std::error_code ignored;
+      if (fs::exists(path, ignored)) return path;
+    }
+  }
+  QMILL_REQUIRE(!names.empty(), "unknown ", kind_.noun, " '", name,
+                "'; there is none in ", folders_.back().string());
+  return UnknownName(kind_.noun, name, names);
+}
+
+absl::StatusOr<fs::path> Resources::Find(const std::string& name_or_path,
+                                         const fs::path& base) const {
   const std::string extension = ExtensionOf(name_or_path);
-  if (name_or_path.find('/') != std::string::npos ||
-      extension == kind.extension || extension == ".yml") {
-    return base / name_or_path;
-  }
-  for (const fs::path& folder : Folders(kind)) {
-    fs::path path = folder / (name_or_path + kind.extension);
-    std::error_code ignored;
-    if (fs::exists(path, ignored)) return path;
-  }
-  return UnknownName(kind.noun, name_or_path, ResourceNames(kind));
+  const bool is_path =
+      name_or_path.find('/') != std::string::npos ||
+      extension == kind_.extension ||
+      (kind_.other_extension != nullptr && extension == kind_.other_extension);
+  return is_path ? base / name_or_path : FindByName(name_or_path);
 }
 
 }  // namespace qmill

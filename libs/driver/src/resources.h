@@ -14,23 +14,39 @@ struct ResourceKind {
   const char* noun;
   const char* folder;  // Below the installation or the build tree.
   const char* extension;
+  const char* other_extension = nullptr;
   const char* path_variable = nullptr;  // More folders, to be tried first.
 };
 
 inline constexpr ResourceKind kPlugins = {"plugin", "lib/qmill/plugins", ".so",
-                                          "QMILL_PLUGIN_PATH"};
+                                          nullptr, "QMILL_PLUGIN_PATH"};
 inline constexpr ResourceKind kPipelines = {"pipeline", "share/qmill/pipelines",
-                                            ".yaml"};
+                                            ".yaml", ".yml"};
 inline constexpr ResourceKind kTargets = {"target", "share/qmill/targets",
-                                          ".yaml"};
+                                          ".yaml", ".yml"};
 
-// Sorted.
-std::vector<std::string> ResourceNames(const ResourceKind& kind);
+// The installation or build tree that this code lies in.
+std::filesystem::path OwnPrefix();
 
-// A relative path is taken from `base`.
-absl::StatusOr<std::filesystem::path> FindResource(
-    const ResourceKind& kind, const std::string& name_or_path,
-    const std::filesystem::path& base);
+// The files of one kind that can be found by name.
+class Resources {
+ public:
+  Resources(const ResourceKind& kind, const std::filesystem::path& prefix);
+
+  // Sorted.
+  std::vector<std::string> Names() const;
+
+  // Only ever gives a file that lies directly in one of the kind's folders.
+  absl::StatusOr<std::filesystem::path> FindByName(
+      const std::string& name) const;
+  // A relative path is taken from `base`.
+  absl::StatusOr<std::filesystem::path> Find(
+      const std::string& name_or_path, const std::filesystem::path& base) const;
+
+ private:
+  ResourceKind kind_;
+  std::vector<std::filesystem::path> folders_;
+};
 
 }  // namespace qmill
 

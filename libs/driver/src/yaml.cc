@@ -10,6 +10,8 @@ namespace {
 // Aliases can make a small file stand for a huge or endless tree.
 constexpr int kMaxDepth = 32;
 constexpr int kMaxValues = 200'000;
+constexpr int64_t kMaxExpandedBytes = 16 << 20;
+constexpr int64_t kMaxYamlBytes = 1 << 20;
 
 class Converter {
  public:
@@ -31,6 +33,14 @@ class Converter {
                : origin_;
   }
 
+  absl::StatusOr<std::string> TextOf(const YAML::Node& node) {
+    bytes_ += std::ssize(node.Scalar());
+    QMILL_REQUIRE(bytes_ <= kMaxExpandedBytes, Location(node.Mark()),
+                  ": aliases expand to over the limit of ",
+                  kMaxExpandedBytes >> 20, " MiB");
+    return node.Scalar();
+  }
+
   absl::StatusOr<OptionText> Convert(const YAML::Node& node, int depth) {
     OptionText text{.location = Location(node.Mark())};
     QMILL_REQUIRE(depth <= kMaxDepth && ++values_ <= kMaxValues, text.location,
@@ -38,7 +48,7 @@ class Converter {
                   " values");
     if (node.IsScalar()) {
       text.form = OptionText::Form::kScalar;
-      text.scalar = node.Scalar();
+      QMILL_ASSIGN_OR_RETURN(text.scalar, TextOf(node));
     } else if (node.IsSequence()) {
       text.form = OptionText::Form::kList;
       for (const YAML::Node& item : node) {
@@ -49,7 +59,7 @@ class Converter {
       for (const auto& entry : node) {
         QMILL_ASSIGN_OR_RETURN(OptionText item,
                                Convert(entry.second, depth + 1));
-        item.key = entry.first.Scalar();
+        QMILL_ASSIGN_OR_RETURN(item.key, TextOf(entry.first));
         item.location = Location(entry.first.Mark());
         text.items.push_back(std::move(item));
       }
@@ -60,14 +70,13 @@ class Converter {
   std::string origin_;
   bool has_lines_;
   int values_ = 0;
+  int64_t bytes_ = 0;
 };
 
 }  // namespace
 
 absl::StatusOr<OptionText> ReadYaml(const std::filesystem::path& path) {
-  QMILL_ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
-  QMILL_REQUIRE(text.size() <= 1 << 20, path.string(),
-                ": the file is over the limit of 1 MiB");
+  QMILL_ASSIGN_OR_RETURN(const std::string text, ReadFile(path, kMaxYamlBytes));
   return Converter(path.string(), /*has_lines=*/true).Parse(text);
 }
 

@@ -55,6 +55,9 @@ GraphBuilder::GraphBuilder(const Registry& registry)
 GraphBuilder::~GraphBuilder() = default;
 
 NodeOr GraphBuilder::Add(NodeSpec spec) {
+  QMILL_REQUIRE(size() < kMaxBuiltNodes,
+                "the graph has grown over the limit of ", kMaxBuiltNodes,
+                " nodes");
   std::unique_ptr<Node> node(new Node());
   QMILL_ASSIGN_OR_RETURN(node->op_, registry().FindOp(spec.op));
   for (const Node* operand : spec.operands) {
@@ -78,6 +81,7 @@ NodeOr GraphBuilder::Add(NodeSpec spec) {
   if (!type.ok()) return InContext(type.status(), node->spec_.op);
   node->type_ = *std::move(type);
   node->spec_.name = names_->Claim(node->spec_.name, node->spec_.op);
+  if (node->constant() != nullptr) constant_bytes_ += node->tensor().bytes();
   return graph_.Append(std::move(node));
 }
 
@@ -225,6 +229,7 @@ absl::StatusOr<Graph> GraphBuilder::Finish(
   graph_.result_ = *result;
   graph_.output_names_ = std::move(output_names);
   names_ = std::make_unique<Names>();
+  constant_bytes_ = 0;
   return std::exchange(graph_, Graph(registry()));
 }
 

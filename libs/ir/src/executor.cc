@@ -40,14 +40,61 @@ absl::StatusOr<Tensors> Compute(const Node& node, const Tensors& operands,
   return results;
 }
 
+// Follows EvaluateGraph's use of memory, without taking any.
+absl::Status CheckWorkingMemory(const Graph& graph, std::vector<int> uses) {
+  const auto bytes_of = [](const Node& node) {
+    int64_t bytes = 0;
+    for (const TensorType& type : node.type().elements()) bytes += type.bytes();
+    return node.operands().empty() ? 0 : bytes;
+  };
+  int64_t live = 0;
+  for (const Node* node : graph.nodes()) {
+    live += bytes_of(*node);
+    QMILL_REQUIRE(live <= kMaxWorkingBytes, node->Describe(),
+                  ": the live tensors are over the limit of ",
+                  kMaxWorkingBytes >> 30, " GiB");
+    for (const Node* operand : node->operands()) {
+      if (--uses[operand->index()] == 0) live -= bytes_of(*operand);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Tensors> EvaluateAll(const Graph& graph, Inputs inputs,
+                                    const Observer& observer) {
+  QMILL_RETURN_IF_ERROR(CheckInputs(graph, inputs));
+  std::vector<Tensors> values(graph.nodes().size());
+  std::vector<int> uses = CountUses(graph);
+  QMILL_RETURN_IF_ERROR(CheckWorkingMemory(graph, uses));
+  const Tensor* next_input = inputs.data();
+  for (const Node* node : graph.nodes()) {
+    Tensors& value = values[node->index()];
+    if (node->Is("placeholder")) {
+      for (const TensorType& type : node->type().elements()) {
+        value.push_back((next_input++)->View(type));
+      }
+    } else {
+      Tensors operands;
+      for (const Node* operand : node->operands()) {
+        Tensors& held = values[operand->index()];
+        operands.insert(operands.end(), held.begin(), held.end());
+        if (--uses[operand->index()] == 0) held.clear();
+      }
+      QMILL_ASSIGN_OR_RETURN(value, Compute(*node, operands, observer));
+    }
+    if (observer && !node->type().is_tuple() && !node->Is("constant")) {
+      observer(*node, value.front());
+    }
+  }
+  return std::move(values[graph.result().index()]);
+}
+
 class ReferenceExecutor : public Executor {
  public:
   explicit ReferenceExecutor(const Graph& graph) : graph_(graph.Clone()) {}
 
   absl::Status Run(Inputs inputs, const Observer& observer) override {
-    QMILL_ASSIGN_OR_RETURN(outputs_, Guarded([&] {
-                             return EvaluateGraph(graph_, inputs, observer);
-                           }));
+    QMILL_ASSIGN_OR_RETURN(outputs_, EvaluateGraph(graph_, inputs, observer));
     return absl::OkStatus();
   }
   absl::Span<const Tensor> outputs() const override { return outputs_; }
@@ -101,30 +148,7 @@ absl::Status CheckInputs(const Graph& graph, Inputs inputs) {
 
 absl::StatusOr<Tensors> EvaluateGraph(const Graph& graph, Inputs inputs,
                                       const Observer& observer) {
-  QMILL_RETURN_IF_ERROR(CheckInputs(graph, inputs));
-  std::vector<Tensors> values(graph.nodes().size());
-  std::vector<int> uses = CountUses(graph);
-  const Tensor* next_input = inputs.data();
-  for (const Node* node : graph.nodes()) {
-    Tensors& value = values[node->index()];
-    if (node->Is("placeholder")) {
-      for (const TensorType& type : node->type().elements()) {
-        value.push_back((next_input++)->View(type));
-      }
-    } else {
-      Tensors operands;
-      for (const Node* operand : node->operands()) {
-        Tensors& held = values[operand->index()];
-        operands.insert(operands.end(), held.begin(), held.end());
-        if (--uses[operand->index()] == 0) held.clear();
-      }
-      QMILL_ASSIGN_OR_RETURN(value, Compute(*node, operands, observer));
-    }
-    if (observer && !node->type().is_tuple() && !node->Is("constant")) {
-      observer(*node, value.front());
-    }
-  }
-  return std::move(values[graph.result().index()]);
+  return Guarded([&] { return EvaluateAll(graph, inputs, observer); });
 }
 
 std::unique_ptr<Executor> MakeReferenceExecutor(const Graph& graph) {

@@ -31,6 +31,9 @@ absl::StatusOr<Graph> Parse(const ModelFile& file, const Registry& registry,
     extensions.push_back(format->extension);
     if (format->extension != ExtensionOf(file.path)) continue;
     QMILL_REQUIRE(!file.bytes.empty(), "the file is empty");
+    QMILL_REQUIRE(
+        !file.bytes.starts_with("version https://git-lfs."),
+        "this is a Git LFS pointer, not the model; run 'git lfs pull'");
     QMILL_ASSIGN_OR_RETURN(Graph graph, format->read(file, options, registry));
     QMILL_RETURN_IF_ERROR(CheckShapes(graph, options));
     if (options.outputs.empty() || options.outputs == graph.output_names()) {

@@ -71,6 +71,8 @@ const std::string* Registry::VersionOf(absl::string_view owner) const {
 
 absl::StatusOr<const OpDef*> Registry::FindOp(absl::string_view name) const {
   if (const auto it = ops_.find(name); it != ops_.end()) return &it->second;
+  QMILL_REQUIRE(name.find('.') == name.npos, "unknown operator '", name,
+                "'; load its plugin with --plugin");
   std::vector<std::string> names;
   names.reserve(ops_.size());
   for (const auto& entry : ops_) names.push_back(entry.first);

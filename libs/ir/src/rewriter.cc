@@ -3,10 +3,26 @@
 #include <algorithm>
 #include <utility>
 
+#include "capped_product.h"
 #include "qmill/ir/executor.h"
 #include "qmill/ir/facets.h"
+#include "qmill/ir/operators.h"
 
 namespace qmill {
+namespace {
+
+// Layers on broadcast constants could otherwise keep a reader busy for days.
+bool IsQuickToCompute(const Node& node) {
+  constexpr int64_t kMaxSteps = int64_t{1} << 32;
+  const auto* macs = node.op().Find<CountMacs>();
+  if (node.Is("max_pool") || node.Is("avg_pool")) {
+    return CappedProduct(node.tensor().elements(), Window::Of(node).taps()) <=
+           kMaxSteps;
+  }
+  return macs == nullptr || macs->count(node) <= kMaxSteps;
+}
+
+}  // namespace
 
 absl::StatusOr<bool> TransformNestedGraphs(
     NodeSpec& spec,
@@ -82,8 +98,6 @@ NodeSpec Rewriter::Like(const Node& node) {
 }
 
 NodeOr FoldConstant(const Node& node, GraphBuilder& builder) {
-  // A broadcast could otherwise turn a few bytes of a file into gigabytes.
-  constexpr int64_t kMaxGrowth = int64_t{64} << 20;
   if (!node.op().Has(kPure) || node.op().Has(kStructural) ||
       node.type().is_tuple() || node.op().Find<Evaluate>() == nullptr) {
     return nullptr;
@@ -95,9 +109,14 @@ NodeOr FoldConstant(const Node& node, GraphBuilder& builder) {
     inputs.push_back(*operand->constant());
     input_elements += inputs.back().size();
   }
-  if (node.tensor().elements() > input_elements + kMaxGrowth) return nullptr;
   if (node.op().Has(kView)) {
     return builder.Constant(inputs.front().View(node.tensor()));
+  }
+  // A broadcast could otherwise turn a few bytes of a file into gigabytes.
+  if (node.tensor().elements() > input_elements + kMaxConstantGrowth ||
+      builder.constant_bytes() + node.tensor().bytes() > kMaxConstantBytes ||
+      !IsQuickToCompute(node)) {
+    return nullptr;
   }
   Tensor value(node.tensor());
   QMILL_RETURN_IF_ERROR(EvaluateNode(node, inputs, {&value, 1}));

@@ -57,6 +57,21 @@ class Parser {
     return graph;
   }
 
+  // Skims the text, which is many times faster than parsing it.
+  int64_t CountNodes() {
+    int64_t nodes = 0;
+    while (nodes <= kMaxNodes && Peek() != '\0') {
+      if (Accept('%')) {
+        if (ParseWord().ok() && Accept('=')) ++nodes;
+      } else if (Peek() != '"') {
+        Take(std::max<size_t>(PeekWord().size(), 1));
+      } else if (!ParseWord().ok()) {
+        break;
+      }
+    }
+    return nodes;
+  }
+
   // The line of the last token taken.
   int64_t line() const { return 1 + std::count(text_.data(), taken_, '\n'); }
 
@@ -187,6 +202,10 @@ class Parser {
     QMILL_REQUIRE(words.size() == 1 || std::ssize(words) == type.elements(),
                   ToString(type.shape), " needs ", type.elements(),
                   " values, but has ", words.size());
+    if (words.size() == 1) filled_elements_ += type.elements() - 1;
+    QMILL_REQUIRE(filled_elements_ <= kMaxConstantGrowth,
+                  "tensors that one value fills are over the limit of ",
+                  kMaxConstantGrowth, " elements in all");
     if (IsFloat(type.scalar)) {
       QMILL_ASSIGN_OR_RETURN(auto values, ToNumbers<float>(words));
       if (values.size() == 1) values.assign(type.elements(), float{values[0]});
@@ -299,12 +318,15 @@ class Parser {
   absl::string_view rest_;
   const char* taken_ = text_.data();
   const Registry& registry_;
+  int64_t filled_elements_ = 0;
 };
 
 }  // namespace
 
 absl::StatusOr<Graph> ParseText(absl::string_view text,
                                 const Registry& registry) {
+  QMILL_REQUIRE(Parser(text, registry).CountNodes() <= kMaxNodes,
+                "the model is over the limit of ", kMaxNodes, " nodes");
   Parser parser(text, registry);
   absl::StatusOr<Graph> graph = Guarded([&] { return parser.ParseFile(); });
   if (!graph.ok()) return InContext(graph.status(), "line ", parser.line());

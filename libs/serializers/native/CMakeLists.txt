@@ -1,7 +1,6 @@
-find_package(ZLIB REQUIRED)
-
 qmill_add_library(native VERSION 0.1.0 FOLDER serializers/native
   SOURCES reader.cc writer.cc
-  PUBLIC qmill::ir
-  PRIVATE ZLIB::ZLIB)
+  USES ir
+  NEEDS zlib)
 qmill_add_schema(qmill_native qm)
+target_include_directories(qmill_native PRIVATE ..)

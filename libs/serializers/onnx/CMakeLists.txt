@@ -1,7 +1,3 @@
-# ONNX's config does not find protobuf itself.
-find_package(Protobuf MODULE REQUIRED)
-find_package(ONNX REQUIRED)
-
 qmill_add_library(onnx VERSION 0.1.0 FOLDER serializers/onnx
   SOURCES
     convert_attention.cc convert_control.cc convert_einsum.cc convert_indexing.cc
@@ -10,6 +6,6 @@ qmill_add_library(onnx VERSION 0.1.0 FOLDER serializers/onnx
     graph_walker.cc importer.cc protobuf.cc source_node.cc
     export/converters.cc export/graph_writer.cc export/target_model.cc
     quantized/converters.cc quantized/recover_integers.cc
-  PUBLIC qmill::ir
-  PRIVATE onnx_proto)
+  USES ir
+  NEEDS onnx)
 target_include_directories(qmill_onnx PRIVATE ..)

@@ -1,3 +1,3 @@
 qmill_add_library(report VERSION 0.1.0 FOLDER serializers/report
   SOURCES charts.cc report.cc
-  PUBLIC qmill::ir qmill::analysis)
+  USES ir)

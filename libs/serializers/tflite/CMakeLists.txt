@@ -4,7 +4,7 @@ qmill_add_library(tflite VERSION 0.1.0 FOLDER serializers/tflite
     importer.cc integer_forms.cc kernel_rules.cc source_model.cc source_node.cc
     export/convert_arithmetic.cc export/convert_tensors.cc export/exporter.cc
     export/likeness.cc export/model_builder.cc
-  PUBLIC qmill::ir)
+  USES ir)
 target_include_directories(qmill_tflite PRIVATE ..)
 qmill_add_schema(qmill_tflite tflite)
 # Else the FlexBuffers header needs a symbol from the library.

@@ -1,5 +1,6 @@
 #include <numeric>
 
+#include "capped_product.h"
 #include "ops/common.h"
 
 namespace qmill {
@@ -75,8 +76,9 @@ absl::Status EvaluateConv(const Node& node, Inputs in, Outputs out) {
 }
 
 int64_t ConvMacs(const Node& node) {
-  return node.tensor().elements() *
-         Product(absl::MakeSpan(node.operand(1).shape()).subspan(1));
+  return CappedProduct(
+      node.tensor().elements(),
+      Product(absl::MakeSpan(node.operand(1).shape()).subspan(1)));
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include <numeric>
 
+#include "capped_product.h"
 #include "ops/common.h"
 
 namespace qmill {
@@ -110,7 +111,8 @@ absl::Status EvaluateMatmul(const Node& node, Inputs in, Outputs out) {
 }
 
 int64_t MatrixMacs(const Node& node) {
-  return node.tensor().elements() * node.operand(0).tensor().channels();
+  return CappedProduct(node.tensor().elements(),
+                       node.operand(0).tensor().channels());
 }
 
 }  // namespace

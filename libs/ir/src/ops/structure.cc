@@ -7,8 +7,6 @@
 namespace qmill {
 namespace {
 
-constexpr int64_t kMaxLoopTrips = 1'000'000;
-
 absl::StatusOr<Type> InferPlaceholder(const Node& node) {
   QMILL_REQUIRE(node.spec().type.has_value(), "a placeholder needs a type");
   return *node.spec().type;
@@ -112,16 +110,37 @@ absl::StatusOr<Type> InferWhile(const Node& node) {
   return state;
 }
 
+// Counts the trips of a loop with those of the loops inside it, as they
+// multiply.
+class TripCounter {
+ public:
+  TripCounter() {
+    if (depth_++ == 0) trips_ = 0;
+  }
+  ~TripCounter() { --depth_; }
+
+  absl::Status Count() {
+    QMILL_REQUIRE(++trips_ <= kMaxLoopTrips, "the loop is over the limit of ",
+                  kMaxLoopTrips, " trips");
+    return absl::OkStatus();
+  }
+
+ private:
+  static inline thread_local int depth_ = 0;
+  static inline thread_local int64_t trips_ = 0;
+};
+
 absl::Status EvaluateWhile(const Node& node, Inputs inputs, Outputs outputs) {
+  TripCounter trips;
   std::vector<Tensor> state(inputs.begin(), inputs.end());
-  for (int64_t trip = 0; trip <= kMaxLoopTrips; ++trip) {
+  while (true) {
     QMILL_ASSIGN_OR_RETURN(const std::vector<Tensor> condition,
                            EvaluateGraph(node.graph(0), state));
     if (*condition[0].data<uint8_t>() == 0)
       return CopyAll(node, state, outputs);
+    QMILL_RETURN_IF_ERROR(trips.Count());
     QMILL_ASSIGN_OR_RETURN(state, EvaluateGraph(node.graph(1), state));
   }
-  return Invalid("the loop is over the limit of ", kMaxLoopTrips, " trips");
 }
 
 }  // namespace

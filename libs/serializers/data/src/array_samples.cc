@@ -17,6 +17,11 @@ Shape Tail(const Shape& shape) {
   return {shape.begin() + (shape.empty() ? 0 : 1), shape.end()};
 }
 
+Shape LastToFirst(Shape shape) {
+  std::ranges::rotate(shape, shape.end() - 1);
+  return shape;
+}
+
 // An array that feeds one input.
 struct Feed {
   std::string name;
@@ -30,16 +35,20 @@ absl::Status WrongShape(const Feed& feed, const ModelInput& input) {
   const Shape& given = feed.array.shape();
   const Shape& wanted = input.type.shape;
   std::string hint = "; samples lie along axis 0";
-  if (given.size() == 4 && wanted.size() == 4) {
-    const auto moved = [](const Shape& s) { return Shape{s[3], s[1], s[2]}; };
-    if (moved(given) == Tail(wanted)) {
+  // The array may also be one sample, without an axis for samples.
+  const Shape sample = given.size() == wanted.size() ? Tail(given) : given;
+  if (sample.size() >= 2 && sample.size() + 1 == wanted.size()) {
+    const bool data_last = LastToFirst(sample) == Tail(wanted);
+    const bool model_last = LastToFirst(Tail(wanted)) == sample;
+    // With two axes both hold, and the channels are usually the fewer.
+    if (data_last && (!model_last || sample.back() < sample.front())) {
       hint =
-          ": the data is channels-last (NHWC), and the model channels-first "
-          "(NCHW)";
-    } else if (moved(wanted) == Tail(given)) {
+          ": the data is channels-last, and the model channels-first; "
+          "transpose the data";
+    } else if (model_last) {
       hint =
-          ": the data is channels-first (NCHW), and the model channels-last "
-          "(NHWC)";
+          ": the data is channels-first, and the model channels-last; "
+          "transpose the data";
     }
   }
   return Invalid("array '", feed.name, "' has shape ", ToString(given),

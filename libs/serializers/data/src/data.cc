@@ -15,6 +15,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr int64_t kMaxSamples = 1'000'000'000;
+
 bool IsArrayFile(const fs::path& path) {
   return ExtensionOf(path) == ".npy" || ExtensionOf(path) == ".npz";
 }
@@ -26,6 +28,12 @@ bool IsImageFile(const fs::path& path) {
              extension) > 0;
 }
 
+bool IsUnreadableImage(const fs::path& path) {
+  return std::ranges::count(
+             std::array{".avif", ".gif", ".heic", ".tif", ".tiff", ".webp"},
+             ExtensionOf(path)) > 0;
+}
+
 struct DataFile {
   fs::path path;
   int64_t label = -1;  // From its folder.
@@ -35,24 +43,31 @@ struct DataFile {
 // Folders named by numbers are those classes; others count up in name order.
 void LabelByFolder(const fs::path& root, const std::set<std::string>& folders,
                    std::vector<DataFile>& files) {
+  const auto folder_of = [&](const DataFile& file) {
+    return folders.find(file.path.lexically_relative(root).begin()->string());
+  };
+  // A stray folder with no data in it must not renumber the others.
+  const bool numbered = std::ranges::all_of(files, [&](const DataFile& file) {
+    int64_t number = 0;
+    return folder_of(file) == folders.end() ||
+           absl::SimpleAtoi(*folder_of(file), &number);
+  });
   std::map<std::string, int64_t> labels;
-  bool numbered = true;
-  for (const std::string& name : folders)
-    numbered &= absl::SimpleAtoi(name, &labels[name]);
-  int64_t next = 0;
-  for (auto& entry : labels) {
-    if (!numbered) entry.second = next++;
+  for (const std::string& name : folders) {
+    int64_t label = std::ssize(labels);
+    if (!numbered || absl::SimpleAtoi(name, &label)) labels[name] = label;
   }
   for (DataFile& file : files) {
-    const auto it =
-        labels.find(file.path.lexically_relative(root).begin()->string());
-    if (it != labels.end()) file.label = it->second;
+    if (folder_of(file) != folders.end()) file.label = labels[*folder_of(file)];
   }
 }
 
-absl::StatusOr<std::vector<DataFile>> ListFiles(const fs::path& root) {
+absl::StatusOr<std::vector<DataFile>> ListFiles(const fs::path& root,
+                                                const DataOptions& options) {
   QMILL_REQUIRE(fs::exists(root), "cannot read: no such file or folder");
   if (!fs::is_directory(root)) {
+    QMILL_REQUIRE(!IsUnreadableImage(root),
+                  "cannot read this image format; convert it to PNG or JPEG");
     QMILL_REQUIRE(
         IsArrayFile(root) || IsImageFile(root),
         "data must be a .npy, a .npz, an image, or a folder of those");
@@ -60,18 +75,28 @@ absl::StatusOr<std::vector<DataFile>> ListFiles(const fs::path& root) {
   }
   std::vector<DataFile> files;
   std::set<std::string> folders;
+  std::set<fs::path> unreadable;
   for (fs::recursive_directory_iterator
            it(root, fs::directory_options::follow_directory_symlink),
        end;
        it != end; ++it) {
     const std::string name = it->path().filename().string();
-    if (name.starts_with('.') || name == "__MACOSX" || it.depth() > 8) {
+    if (name.starts_with('.') || name == "__MACOSX" || name == "@eaDir" ||
+        it.depth() > 8) {
       it.disable_recursion_pending();
     } else if (it->is_directory()) {
       if (it.depth() == 0) folders.insert(name);
     } else if (IsArrayFile(it->path()) || IsImageFile(it->path())) {
       files.push_back({it->path()});
+    } else if (IsUnreadableImage(it->path())) {
+      unreadable.insert(it->path());
     }
+  }
+  if (!unreadable.empty()) {
+    options.warn(absl::StrCat(
+        "images of a format that cannot be read are left out: ",
+        unreadable.size(), ", such as ", unreadable.begin()->string(),
+        "; convert them to PNG or JPEG"));
   }
   QMILL_REQUIRE(!files.empty(),
                 "the folder holds no .npy, .npz or image files");
@@ -135,6 +160,9 @@ class FileData : public DataSource {
                     ": some files hold whole batches, and some single samples");
       file.first_sample = samples_;
       samples_ += open_->size();
+      QMILL_REQUIRE(samples_ <= kMaxSamples, file.path.string(),
+                    ": the data is over the limit of ", kMaxSamples,
+                    " samples");
     }
     return absl::OkStatus();
   }
@@ -234,7 +262,7 @@ absl::StatusOr<std::unique_ptr<DataSource>> OpenData(
   }
   QMILL_REQUIRE(inputs.size() > options.fills.size(), path.string(),
                 ": the model has no input for the data");
-  auto files = Guarded([&] { return ListFiles(path); });
+  auto files = Guarded([&] { return ListFiles(path, options); });
   if (!files.ok()) return InContext(files.status(), path.string());
   auto data = std::make_unique<FileData>(std::move(inputs), *std::move(files),
                                          options.images);

@@ -1,6 +1,8 @@
 #include <stb_image.h>
 #include <stb_image_resize.h>
 
+#include "pnm.h"
+#include "qmill/ir/file.h"
 #include "samples.h"
 
 namespace qmill {
@@ -37,8 +39,17 @@ class ImageFile : public SampleFile {
     const int channels = layout_.channels;
     int width = 0;
     int height = 0;
+    QMILL_ASSIGN_OR_RETURN(std::string file, ReadFile(path_));
+    QMILL_ASSIGN_OR_RETURN(file, WithEightBitLevels(std::move(file)));
+    const auto* bytes = reinterpret_cast<const uint8_t*>(file.data());
+    constexpr int64_t kMaxPixels = 1 << 28;
+    QMILL_REQUIRE(
+        !stbi_info_from_memory(bytes, file.size(), &width, &height, nullptr) ||
+            int64_t{width} * std::abs(int64_t{height}) <= kMaxPixels,
+        "the image is over the limit of ", kMaxPixels, " pixels");
     const std::unique_ptr<uint8_t, void (*)(void*)> picture(
-        stbi_load(path_.c_str(), &width, &height, nullptr, channels),
+        stbi_load_from_memory(bytes, file.size(), &width, &height, nullptr,
+                              channels),
         stbi_image_free);
     QMILL_REQUIRE(picture != nullptr,
                   "cannot read the image: ", stbi_failure_reason());

@@ -13,6 +13,8 @@ namespace qmill {
 namespace {
 
 constexpr absl::string_view kMagic = "\x93NUMPY";
+constexpr int64_t kMaxArrayBytes = int64_t{1} << 40;
+constexpr size_t kMaxArrayRank = 32;
 
 template <typename T>
 Floats Decode(const std::string& bytes) {
@@ -79,12 +81,14 @@ absl::Status NpyArray::ParseHeader(absl::string_view header) {
 
   absl::string_view sizes = After(header, "shape");
   QMILL_REQUIRE(absl::ConsumePrefix(&sizes, "("), "the array has no shape");
-  int64_t room = (source_.size - data_start_) / (type_[1] - '0');
+  int64_t room = (source_.size - data_start_) / element_size();
   for (const absl::string_view size : absl::StrSplit(
            sizes.substr(0, sizes.find(')')), ',', absl::SkipWhitespace())) {
     QMILL_REQUIRE(
         absl::SimpleAtoi(size, &shape_.emplace_back()) && shape_.back() > 0,
         "the array is empty, or has a bad shape");
+    QMILL_REQUIRE(shape_.size() <= kMaxArrayRank,
+                  "the array is over the limit of ", kMaxArrayRank, " axes");
     room /= shape_.back();
   }
   QMILL_REQUIRE(room > 0, "the file is too short for an array of shape ",
@@ -93,6 +97,8 @@ absl::Status NpyArray::ParseHeader(absl::string_view header) {
 }
 
 absl::StatusOr<NpyArray> NpyArray::Open(ByteSource source) {
+  QMILL_REQUIRE(source.size >= 0 && source.size <= kMaxArrayBytes,
+                "the array is over the limit of 1 TiB");
   NpyArray array(std::move(source));
   array.stream_ = array.source_.open();
   std::string start(8, '\0');
@@ -117,46 +123,60 @@ bool NpyArray::Holds(ScalarType type) const {
   return FindType(type_)->scalar == type;
 }
 
-absl::StatusOr<Floats> NpyArray::ReadStored(int64_t first, int64_t count) {
-  const int64_t size = type_[1] - '0';
-  const int64_t start = data_start_ + first * size;
-  QMILL_REQUIRE(count * size <= kMaxTensorBytes,
-                "the array is over the limit of 4 GiB");
+absl::StatusOr<std::string> NpyArray::ReadStored(int64_t first, int64_t count) {
+  // An archive may claim any size, so memory is taken only as data arrives.
+  constexpr int64_t kStep = 1 << 20;
+  const int64_t start = data_start_ + first * element_size();
+  const int64_t end = start + count * element_size();
   if (start < position_) {
     stream_ = source_.open();
     position_ = 0;
   }
-  std::string bytes(count * size, '\0');
-  bool ok = true;
-  for (int64_t step = 0; ok && position_ < start; position_ += step) {
-    step = std::min(start - position_, count * size);
-    ok = stream_->Read(bytes.data(), step);
+  std::string bytes;
+  while (position_ < end) {
+    const bool skips = position_ < start;
+    const int64_t step = std::min((skips ? start : end) - position_, kStep);
+    bytes.resize(bytes.size() + step);
+    const bool ok = stream_->Read(&bytes[bytes.size() - step], step);
+    position_ = ok ? position_ + step : INT64_MAX;
+    QMILL_REQUIRE(ok, "the array's data is truncated or damaged");
+    if (skips) bytes.clear();
   }
-  ok = ok && stream_->Read(bytes.data(), count * size);
-  position_ = ok ? start + count * size : INT64_MAX;
-  QMILL_REQUIRE(ok, "the array's data is truncated or damaged");
-  for (auto it = bytes.begin(); big_endian_ && it != bytes.end(); it += size) {
-    std::reverse(it, it + size);
+  return bytes;
+}
+
+absl::StatusOr<std::string> NpyArray::ReadReordered(int64_t first,
+                                                    int64_t count) {
+  const int64_t elements = Product(shape_);
+  const int64_t size = element_size();
+  QMILL_REQUIRE(elements * size <= kMaxTensorBytes,
+                "an array in Fortran order is over the limit of 4 GiB; save "
+                "numpy.ascontiguousarray of it");
+  if (whole_.empty()) {
+    QMILL_ASSIGN_OR_RETURN(whole_, ReadStored(0, elements));
   }
-  return FindType(type_)->decode(bytes);
+  std::string bytes;
+  for (int64_t i = first; i < first + count; ++i) {
+    int64_t rest = i;
+    int64_t stored = 0;
+    for (auto axis = shape_.rbegin(); axis != shape_.rend(); ++axis) {
+      stored = stored * *axis + rest % *axis;
+      rest /= *axis;
+    }
+    bytes.append(whole_, stored * size, size);
+  }
+  return bytes;
 }
 
 absl::StatusOr<Floats> NpyArray::Read(int64_t first, int64_t count) {
-  if (!fortran_order_) return ReadStored(first, count);
-  if (reordered_.empty()) {
-    QMILL_ASSIGN_OR_RETURN(const Floats stored, ReadStored(0, Product(shape_)));
-    reordered_.resize(stored.size());
-    for (int64_t i = 0; i < std::ssize(stored); ++i) {
-      int64_t rest = i;
-      int64_t target = 0;
-      for (const int64_t size : shape_) {
-        target = target * size + rest % size;
-        rest /= size;
-      }
-      reordered_[target] = stored[i];
-    }
+  QMILL_ASSIGN_OR_RETURN(std::string bytes, fortran_order_
+                                                ? ReadReordered(first, count)
+                                                : ReadStored(first, count));
+  for (auto it = bytes.begin(); big_endian_ && it != bytes.end();
+       it += element_size()) {
+    std::reverse(it, it + element_size());
   }
-  return Floats(reordered_.begin() + first, reordered_.begin() + first + count);
+  return FindType(type_)->decode(bytes);
 }
 
 std::string SerializeNpy(const Tensor& tensor) {

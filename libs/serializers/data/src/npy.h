@@ -41,7 +41,10 @@ class NpyArray {
  private:
   explicit NpyArray(ByteSource source) : source_(std::move(source)) {}
   absl::Status ParseHeader(absl::string_view header);
-  absl::StatusOr<Floats> ReadStored(int64_t first, int64_t count);
+  int64_t element_size() const { return type_[1] - '0'; }
+  // Elements in the order and the byte order of the file.
+  absl::StatusOr<std::string> ReadStored(int64_t first, int64_t count);
+  absl::StatusOr<std::string> ReadReordered(int64_t first, int64_t count);
 
   ByteSource source_;
   std::unique_ptr<ByteStream> stream_;
@@ -52,7 +55,7 @@ class NpyArray {
   std::string type_;  // As NumPy spells it, without the byte order: "f4".
   bool big_endian_ = false;
   bool fortran_order_ = false;
-  Floats reordered_;  // All of an array in Fortran order.
+  std::string whole_;  // All of an array in Fortran order.
 };
 
 std::string SerializeNpy(const Tensor& tensor);

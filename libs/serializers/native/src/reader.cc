@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "absl/strings/ascii.h"
+#include "common/flatbuffer_limits.h"
 #include "qm_generated.h"
 #include "qmill/ir/builder.h"
 #include "qmill/ir/file.h"
@@ -12,42 +13,6 @@
 
 namespace qmill {
 namespace {
-
-template <typename Result, typename List>
-Result Numbers(const List* list) {
-  if (list == nullptr) return {};
-  if (list->wide() != nullptr)
-    return Result(list->wide()->begin(), list->wide()->end());
-  if (list->narrow() == nullptr) return {};
-  return Result(list->narrow()->begin(), list->narrow()->end());
-}
-
-Ints Indices(const flatbuffers::Vector<uint32_t>* list) {
-  return list == nullptr ? Ints() : Ints(list->begin(), list->end());
-}
-
-std::vector<std::string> Texts(
-    const flatbuffers::Vector<flatbuffers::Offset<flatbuffers::String>>* list) {
-  std::vector<std::string> texts;
-  texts.reserve(flatbuffers::VectorLength(list));
-  for (uint32_t i = 0; i < flatbuffers::VectorLength(list); ++i) {
-    texts.push_back(list->Get(i)->str());
-  }
-  return texts;
-}
-
-absl::StatusOr<TensorType> ReadType(const qm::TensorType& stored) {
-  TensorType type{
-      .shape = Numbers<Ints>(stored.shape()),
-      .quantization = {Numbers<Floats>(stored.scales()),
-                       Numbers<Ints>(stored.zero_points()), stored.axis()}};
-  QMILL_ASSIGN_OR_RETURN(type.scalar, ParseScalarType(stored.scalar()->str()));
-  if (stored.zero_points() == nullptr) {
-    type.quantization.zero_points.resize(type.quantization.scales.size());
-  }
-  QMILL_RETURN_IF_ERROR(type.Validate());
-  return type;
-}
 
 absl::StatusOr<Tensor> ReadBlob(const qm::Blob& blob, TensorType type) {
   const auto& bytes = *blob.bytes();
@@ -67,7 +32,8 @@ absl::StatusOr<Tensor> ReadBlob(const qm::Blob& blob, TensorType type) {
   return tensor;
 }
 
-// A model must never choose a path to load code from.
+// A model must never choose a path to load code from, whatever the host does
+// with the name.
 bool IsPlainName(const std::string& name) {
   return !name.empty() && name[0] != '.' && ExtensionOf(name) != ".so" &&
          std::ranges::all_of(name, [](char c) {
@@ -80,22 +46,32 @@ absl::Status LoadProviders(const qm::Model& model, const Registry& registry,
   for (const qm::Provider* provider : *model.providers()) {
     const std::string name = provider->name()->str();
     if (registry.VersionOf(name) != nullptr) continue;
+    absl::Status loading;
     if (options.load_plugin && IsPlainName(name))
-      options.load_plugin(name).IgnoreError();
-    QMILL_REQUIRE(registry.VersionOf(name) != nullptr,
-                  "the model needs the operators of plugin '", name, "' ",
-                  provider->version()->str(), "; load it with --plugin");
+      loading = options.load_plugin(name);
+    QMILL_REQUIRE(
+        registry.VersionOf(name) != nullptr,
+        "the model needs the operators of plugin '", name, "' ",
+        provider->version()->str(), "; load it with --plugin",
+        loading.ok() ? "" : absl::StrCat(" (", loading.message(), ")"));
   }
   return absl::OkStatus();
 }
 
 class Reader {
  public:
-  Reader(const qm::Model& model, const Registry& registry)
-      : model_(model), registry_(registry), blobs_(model.blobs()->size()) {}
+  Reader(const qm::Model& model, const Registry& registry, int64_t file_bytes)
+      : model_(model),
+        registry_(registry),
+        file_bytes_(file_bytes),
+        blobs_(model.blobs()->size()) {}
 
   absl::StatusOr<Graph> Read() {
     QMILL_REQUIRE(model_.graphs()->size() > 0, "the model has no graph");
+    int64_t nodes = 0;
+    for (const qm::Graph* stored : *model_.graphs())
+      nodes += stored->nodes()->size();
+    QMILL_RETURN_IF_ERROR(CheckNodeCount(nodes));
     for (const qm::Graph* stored : *model_.graphs()) {
       depth_ = 0;
       QMILL_ASSIGN_OR_RETURN(Graph graph, ReadGraph(*stored));
@@ -110,14 +86,61 @@ class Reader {
     int depth;
   };
 
+  // Counts a copy. Past the limit it gives no more data, and ReadGraph fails.
+  template <typename Vector>
+  bool Afford(const Vector* vector) {
+    copied_bytes_ += BytesOf(vector);
+    return vector != nullptr && CheckCopies().ok();
+  }
+  absl::Status CheckCopies() const {
+    return CheckExpansion(copied_bytes_, file_bytes_);
+  }
+
+  template <typename Result, typename Vector>
+  Result Copy(const Vector* vector) {
+    return Afford(vector) ? Result(vector->begin(), vector->end()) : Result();
+  }
+  std::string Text(const flatbuffers::String* text) {
+    return Afford(text) ? text->str() : "";
+  }
+  template <typename Result, typename List>
+  Result Numbers(const List* list) {
+    if (list == nullptr) return {};
+    return list->wide() != nullptr ? Copy<Result>(list->wide())
+                                   : Copy<Result>(list->narrow());
+  }
+  std::vector<std::string> Texts(
+      const flatbuffers::Vector<flatbuffers::Offset<flatbuffers::String>>*
+          list) {
+    std::vector<std::string> texts;
+    if (!Afford(list)) return texts;
+    for (const flatbuffers::String* text : *list) texts.push_back(Text(text));
+    return texts;
+  }
+
+  absl::StatusOr<TensorType> ReadType(const qm::TensorType& stored) {
+    TensorType type{
+        .shape = Numbers<Ints>(stored.shape()),
+        .quantization = {Numbers<Floats>(stored.scales()),
+                         Numbers<Ints>(stored.zero_points()), stored.axis()}};
+    QMILL_ASSIGN_OR_RETURN(type.scalar,
+                           ParseScalarType(stored.scalar()->str()));
+    if (stored.zero_points() == nullptr) {
+      type.quantization.zero_points.resize(type.quantization.scales.size());
+    }
+    QMILL_RETURN_IF_ERROR(type.Validate());
+    return type;
+  }
+
   absl::StatusOr<Tensor> ReadTensor(const qm::TensorValue& stored) {
     QMILL_ASSIGN_OR_RETURN(TensorType type, ReadType(*stored.type()));
     QMILL_REQUIRE(stored.blob() < blobs_.size(), "a tensor has no data");
     std::optional<Tensor>& blob = blobs_[stored.blob()];
     if (blob && blob->type().bytes() == type.bytes())
       return blob->View(std::move(type));
-    QMILL_ASSIGN_OR_RETURN(
-        blob, ReadBlob(*model_.blobs()->Get(stored.blob()), std::move(type)));
+    const qm::Blob& data = *model_.blobs()->Get(stored.blob());
+    if (!Afford(data.bytes())) return CheckCopies();
+    QMILL_ASSIGN_OR_RETURN(blob, ReadBlob(data, std::move(type)));
     return *blob;
   }
 
@@ -128,7 +151,7 @@ class Reader {
       case qm::Value::FloatValue:
         return std::bit_cast<double>(stored.value_as_FloatValue()->bits());
       case qm::Value::StringValue:
-        return stored.value_as_StringValue()->value()->str();
+        return Text(stored.value_as_StringValue()->value());
       case qm::Value::IntList:
         return Numbers<Ints>(stored.value_as_IntList());
       case qm::Value::FloatList:
@@ -145,7 +168,7 @@ class Reader {
       const flatbuffers::Vector<flatbuffers::Offset<qm::Attribute>>* list,
       Attributes& attributes) {
     for (uint32_t i = 0; i < flatbuffers::VectorLength(list); ++i) {
-      QMILL_ASSIGN_OR_RETURN(attributes[list->Get(i)->name()->str()],
+      QMILL_ASSIGN_OR_RETURN(attributes[Text(list->Get(i)->name())],
                              ReadValue(*list->Get(i)));
     }
     return absl::OkStatus();
@@ -154,15 +177,15 @@ class Reader {
   NodeOr ReadNode(const qm::Node& stored,
                   const std::vector<const Node*>& earlier,
                   GraphBuilder& builder) {
-    NodeSpec spec{.op = stored.op()->str(),
-                  .name = stored.name()->str(),
+    NodeSpec spec{.op = Text(stored.op()),
+                  .name = Text(stored.name()),
                   .sources = Texts(stored.sources()),
-                  .backend = flatbuffers::GetString(stored.backend())};
-    for (const int64_t index : Indices(stored.operands())) {
+                  .backend = Text(stored.backend())};
+    for (const int64_t index : Copy<Ints>(stored.operands())) {
       QMILL_REQUIRE(index < std::ssize(earlier), "an operand is not defined");
       spec.operands.push_back(earlier[index]);
     }
-    for (const int64_t index : Indices(stored.graphs())) {
+    for (const int64_t index : Copy<Ints>(stored.graphs())) {
       QMILL_REQUIRE(
           index < std::ssize(graphs_) && graphs_[index].graph != nullptr,
           "a nested graph is not defined");
@@ -191,16 +214,21 @@ class Reader {
     std::vector<const Node*> nodes;
     for (const qm::Node* node : *stored.nodes()) {
       const NodeOr made = ReadNode(*node, nodes, builder);
+      QMILL_RETURN_IF_ERROR(CheckCopies());
       if (!made.ok())
         return InContext(made.status(), "node '", node->name()->str(), "'");
       nodes.push_back(*made);
     }
     QMILL_REQUIRE(stored.result() < nodes.size(), "a graph has no result");
-    return builder.Finish(nodes[stored.result()], Texts(stored.output_names()));
+    std::vector<std::string> output_names = Texts(stored.output_names());
+    QMILL_RETURN_IF_ERROR(CheckCopies());
+    return builder.Finish(nodes[stored.result()], std::move(output_names));
   }
 
   const qm::Model& model_;
   const Registry& registry_;
+  int64_t file_bytes_;
+  int64_t copied_bytes_ = 0;
   std::vector<std::optional<Tensor>> blobs_;
   std::vector<Nested> graphs_;
   int depth_ = 0;  // Of the graph being read.
@@ -208,10 +236,7 @@ class Reader {
 
 template <typename Root>
 const Root* VerifiedRoot(const uint8_t* data, size_t size) {
-  if (size >= FLATBUFFERS_MAX_BUFFER_SIZE) return nullptr;
-  // A table takes at least 4 bytes, which bounds the work by the file's size.
-  flatbuffers::Verifier verifier(data, size, /*_max_depth=*/16,
-                                 /*_max_tables=*/size / 4);
+  auto verifier = VerifierOf({reinterpret_cast<const char*>(data), size});
   return verifier.VerifyBuffer<Root>(nullptr) ? flatbuffers::GetRoot<Root>(data)
                                               : nullptr;
 }
@@ -235,8 +260,10 @@ absl::StatusOr<Graph> ParseQm(absl::string_view bytes, const Registry& registry,
                 "the checksum is wrong: ", kDamaged);
   const auto* model = VerifiedRoot<qm::Model>(payload.data(), payload.size());
   QMILL_REQUIRE(model != nullptr, kDamaged);
-  QMILL_RETURN_IF_ERROR(LoadProviders(*model, registry, options));
-  return Guarded([&] { return Reader(*model, registry).Read(); });
+  return Guarded([&]() -> absl::StatusOr<Graph> {
+    QMILL_RETURN_IF_ERROR(LoadProviders(*model, registry, options));
+    return Reader(*model, registry, std::ssize(bytes)).Read();
+  });
 }
 
 absl::Status RegisterNative(Registry& registry) {

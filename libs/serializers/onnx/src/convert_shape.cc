@@ -187,9 +187,10 @@ NodeOr PadFromData(SourceNode& node, const std::string& mode,
   for (int64_t axis = 0; axis < node.rank(); ++axis) {
     if (before[axis] <= 0 && after[axis] <= 0) continue;
     const int64_t size = x->shape()[axis];
-    QMILL_REQUIRE(size > 0 && std::max(before[axis], after[axis]) <= 1 << 24,
-                  "cannot pad an axis of ", size, " by ", before[axis], " and ",
-                  after[axis]);
+    QMILL_REQUIRE(
+        size > 0 && std::max({size, before[axis], after[axis]}) <= 1 << 24,
+        "cannot pad an axis of ", size, " by ", before[axis], " and ",
+        after[axis]);
     Ints indices = Sequence(-std::max<int64_t>(before[axis], 0),
                             size + std::max<int64_t>(after[axis], 0));
     for (int64_t& index : indices) index = PaddingSource(mode, index, size);
@@ -256,7 +257,8 @@ NodeOr Range(SourceNode& node) {
   }
   const double steps = (numbers[1] - numbers[0]) / numbers[2];
   const ScalarType type = node.input(0)->scalar();
-  QMILL_REQUIRE(steps < 1 << 28, "the range is too long, or its step is 0");
+  QMILL_REQUIRE(steps <= kMaxConstantGrowth, "the range is over the limit of ",
+                kMaxConstantGrowth, " elements, or its step is 0");
   const auto count = static_cast<int64_t>(std::ceil(std::max(steps, 0.0)));
   const NodeOr offsets =
       node.Op("mul", {node.Cast(node.Iota(count, 0, 1), type),

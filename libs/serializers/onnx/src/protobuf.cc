@@ -7,6 +7,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
+#include "common/node_limit.h"
 #include "source_model.h"
 
 namespace qmill::onnx_import {
@@ -317,6 +318,8 @@ absl::StatusOr<SourceModel> ParseModel(const ModelFile& file) {
   QMILL_REQUIRE(parsed && proto->graph().output_size() > 0 &&
                     proto->opset_import_size() > 0,
                 "this is not a whole ONNX model; it may be truncated");
+
+  QMILL_RETURN_IF_ERROR(CheckNodeCount(proto->graph().node_size()));
 
   const RecordReader reader{proto, file.path.parent_path()};
   SourceModel model{.opset = StandardOpset(*proto, 0),

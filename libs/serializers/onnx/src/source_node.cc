@@ -58,6 +58,8 @@ NodeOr SourceNode::Iota(int64_t size, int64_t axis, int64_t rank) {
   Shape shape(rank, 1);
   shape[axis] = size;
   QMILL_RETURN_IF_ERROR(CheckShape(shape));
+  QMILL_REQUIRE(size <= kMaxConstantGrowth, "the indices of an axis of ", size,
+                " are over the limit of ", kMaxConstantGrowth, " elements");
   return Reshape(IntList(Sequence(0, size)), std::move(shape));
 }
 

@@ -109,36 +109,32 @@ std::string LineChart(const std::vector<Series>& series,
   return svg + "</svg>";
 }
 
-std::string HistogramChart(const Histogram& histogram,
+std::string HistogramChart(const Distribution& values,
                            std::optional<Range> kept) {
-  constexpr int kBars = 75;
-  constexpr double kBarWidth = 3;
+  constexpr double kWidth = 225;
   constexpr double kHeight = 64;
-  Range shown = histogram.extremes();
-  if (kept)
-    shown = {std::min(shown.min, kept->min), std::max(shown.max, kept->max)};
-  if (shown.min == shown.max) shown = {shown.min - 1, shown.max + 1};
+  const Range& shown = values.span;
+  const Floats& counts = values.counts;
+  if (counts.empty()) return "";
   const auto x_of = [&](double value) {
-    return (value - shown.min) / (shown.max - shown.min) * kBars * kBarWidth;
+    return (value - shown.min) / (shown.max - shown.min) * kWidth;
   };
-  std::string svg = OpenSvg(kBars * kBarWidth, kHeight + 16, "Histogram");
+  std::string svg = OpenSvg(kWidth, kHeight + 16, "Histogram");
   if (kept) {
     StrAppendFormat(
         &svg, R"(<rect class="kept" x="%.1f" width="%.1f" height="%g"/>)",
         x_of(kept->min), x_of(kept->max) - x_of(kept->min), kHeight);
   }
-  const Floats counts = histogram.Counts(shown, kBars);
   const double tallest = std::log1p(std::max(std::ranges::max(counts), 1.0));
   StrAppendFormat(&svg, R"(<path class="bars" d="M0 %g)", kHeight);
   for (const double count : counts) {
     StrAppendFormat(&svg, "V%.0fh%g",
                     kHeight - (kHeight - 4) * std::log1p(count) / tallest,
-                    kBarWidth);
+                    kWidth / counts.size());
   }
   StrAppendFormat(&svg, R"(V%gz"/>)", kHeight);
   AddText(0, kHeight + 13, "start", absl::StrFormat("%.3g", shown.min), svg);
-  AddText(kBars * kBarWidth, kHeight + 13, "end",
-          absl::StrFormat("%.3g", shown.max), svg);
+  AddText(kWidth, kHeight + 13, "end", absl::StrFormat("%.3g", shown.max), svg);
   return svg + "</svg>";
 }
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "qmill/analysis/histogram.h"
+#include "qmill/ir/findings.h"
 
 // Inline SVG. Colours come from the page's classes.
 namespace qmill::report {
@@ -25,7 +25,7 @@ std::string LineChart(const std::vector<Series>& series,
                       absl::string_view x_title, absl::string_view y_title);
 
 // Counts on a logarithmic scale, with the `kept` range shaded.
-std::string HistogramChart(const Histogram& histogram,
+std::string HistogramChart(const Distribution& values,
                            std::optional<Range> kept);
 
 struct Stripe {

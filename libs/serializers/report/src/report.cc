@@ -8,8 +8,6 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "charts.h"
-#include "qmill/analysis/counts.h"
-#include "qmill/analysis/liveness.h"
 #include "qmill/ir/rewriter.h"
 
 namespace qmill {
@@ -84,8 +82,8 @@ std::string Heading(absl::string_view title, absl::string_view note) {
   return StrCat("<h2>", title, "</h2>\n<p class=note>", note, "</p>\n");
 }
 
-std::string Db(const ErrorSum& sum) {
-  return sum.noise() == 0 ? "exact" : StrFormat("%.1f", sum.SqnrDb());
+std::string Db(const ErrorFigures& error) {
+  return error.mse == 0 ? "exact" : StrFormat("%.1f", error.sqnr_db);
 }
 
 std::string Percent(double share) { return StrFormat("%.2f%%", 100 * share); }
@@ -152,7 +150,7 @@ std::vector<const LayerError*> WorstFirst(
   sorted.reserve(layers.size());
   for (const LayerError& layer : layers) sorted.push_back(&layer);
   std::ranges::sort(sorted, {}, [](const LayerError* layer) {
-    return std::pair(layer->isolated.SqnrDb(), layer);
+    return std::pair(layer->isolated.sqnr_db, layer);
   });
   return sorted;
 }
@@ -190,11 +188,11 @@ std::string ErrorByDepth(const std::vector<LayerError>& layers) {
     std::vector<std::string> row = {StrCat(labels.size()), Escaped(layer.glob),
                                     Escaped(layer.op), Precision(layer)};
     for (const int i : {0, 1}) {
-      const ErrorSum& sum = i == 0 ? layer.accumulated : layer.isolated;
+      const ErrorFigures& error = i == 0 ? layer.accumulated : layer.isolated;
       series[i].values.push_back(
-          std::clamp(sum.SqnrDb(), -kChartTopDb, kChartTopDb));
-      row.insert(row.end(), {Db(sum), StrFormat("%.3g", sum.Mse()),
-                             StrFormat("%.3g", sum.Mae())});
+          std::clamp(error.sqnr_db, -kChartTopDb, kChartTopDb));
+      row.insert(row.end(), {Db(error), StrFormat("%.3g", error.mse),
+                             StrFormat("%.3g", error.mae)});
     }
     row.push_back(Percent(layer.clipped));
     rows.push_back(std::move(row));
@@ -285,13 +283,12 @@ std::string BackendMap(const Graph& flat) {
                       reasons));
 }
 
-std::string MemoryOverTime(const Graph& flat) {
-  const Ints bytes = LiveBytes(flat);
+std::string MemoryOverTime(const Graph& flat, const Findings& findings) {
   report::Series live{"live tensors", "first"};
   std::vector<std::string> labels;
   for (const Node* node : flat.nodes()) {
     if (node->op().Has(kStructural)) continue;
-    live.values.push_back(bytes[node->index()] / 1024.0);
+    live.values.push_back(findings.live_bytes[node->index()] / 1024.0);
     labels.push_back(node->Describe());
   }
   if (labels.empty()) return "";
@@ -300,7 +297,7 @@ std::string MemoryOverTime(const Graph& flat) {
                  StrFormat(
                      "The peak is %.1f KiB, at %s. Weights take %.1f KiB more.",
                      *peak, Escaped(labels[peak - live.values.begin()]),
-                     CountGraph(flat).weight_bytes / 1024.0)) +
+                     findings.weight_bytes / 1024.0)) +
          report::LineChart({live}, labels, "node", "KiB");
 }
 
@@ -311,6 +308,8 @@ absl::StatusOr<std::string> RenderReport(const Graph& quantized,
   QMILL_REQUIRE(findings.evaluation.sqnr_db && findings.evaluation.agreement,
                 "a report needs an evaluation against the float model");
   QMILL_ASSIGN_OR_RETURN(const Graph flat, InlineRegions(quantized));
+  QMILL_REQUIRE(findings.live_bytes.size() == flat.nodes().size(),
+                "the findings are those of another model");
   const std::string title = Escaped(findings.model_name);
   return StrCat(
       "<!doctype html>\n<html lang=en><meta charset=utf-8>\n"
@@ -319,7 +318,7 @@ absl::StatusOr<std::string> RenderReport(const Graph& quantized,
       title, ": qmill report</title>\n<style>", kStyle, "</style>\n<h1>", title,
       "</h1>\n", Verdict(quantized, findings), WorstLayers(findings.layers),
       ErrorByDepth(findings.layers), Histograms(findings.layers),
-      BackendMap(flat), MemoryOverTime(flat), "</html>\n");
+      BackendMap(flat), MemoryOverTime(flat, findings), "</html>\n");
 }
 
 }  // namespace qmill

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cfloat>
 
+#include "common/flatbuffer_limits.h"
 #include "flatbuffers/flexbuffers.h"
 
 namespace qmill::tflite_import {
@@ -127,9 +128,28 @@ absl::StatusOr<NodeRecord> ReadNode(const schema::Model& model,
   return node;
 }
 
+absl::Status CheckSize(const schema::Model& model, absl::string_view file) {
+  const schema::Subgraph& graph = *model.subgraphs()->Get(0);
+  QMILL_RETURN_IF_ERROR(CheckNodeCount(LengthOf(graph.operators())));
+  int64_t bytes = 0;
+  for (int64_t i = 0; i < LengthOf(graph.tensors()); ++i) {
+    const schema::Tensor& tensor = *graph.tensors()->Get(i);
+    bytes += BytesOf(tensor.name(), tensor.shape()) +
+             std::ssize(DataOf(model, tensor.buffer(), file).value_or(""));
+    if (const schema::Quantization* q = tensor.quantization())
+      bytes += BytesOf(q->scales(), q->zero_points());
+  }
+  for (int64_t i = 0; i < LengthOf(graph.operators()); ++i) {
+    const schema::Operator& op = *graph.operators()->Get(i);
+    bytes += BytesOf(op.inputs(), op.outputs(), op.custom_options());
+    if (op.code() < LengthOf(model.codes()))
+      bytes += BytesOf(model.codes()->Get(op.code())->custom_name());
+  }
+  return CheckExpansion(bytes, std::ssize(file));
+}
+
 absl::StatusOr<SourceModel> ReadSubgraph(const schema::Model& model,
                                          absl::string_view file) {
-  QMILL_REQUIRE(LengthOf(model.subgraphs()) > 0, "it has no graph");
   const schema::Subgraph& graph = *model.subgraphs()->Get(0);
   const int64_t tensors = LengthOf(graph.tensors());
   SourceModel source;
@@ -230,14 +250,16 @@ absl::StatusOr<SourceModel> ParseModel(absl::string_view bytes) {
   const auto* data = reinterpret_cast<const uint8_t*>(bytes.data());
   QMILL_REQUIRE(bytes.size() >= 8 && schema::ModelBufferHasIdentifier(data),
                 "this is not a TFLite file");
-  flatbuffers::Verifier verifier(
-      data, std::min<size_t>(bytes.size(), FLATBUFFERS_MAX_BUFFER_SIZE - 1));
+  auto verifier = VerifierOf(bytes);
   QMILL_REQUIRE(schema::VerifyModelBuffer(verifier),
                 "the file is damaged or cut short");
   const schema::Model& model = *schema::GetModel(data);
   QMILL_REQUIRE(model.version() == kFormatVersion, "TFLite format version ",
                 model.version(), " is not supported; expected ",
                 kFormatVersion);
+  QMILL_REQUIRE(LengthOf(model.subgraphs()) > 0,
+                "the file is damaged: it has no graph");
+  QMILL_RETURN_IF_ERROR(CheckSize(model, bytes));
   absl::StatusOr<SourceModel> source = ReadSubgraph(model, bytes);
   if (!source.ok()) return InContext(source.status(), "the file is damaged");
   return source;

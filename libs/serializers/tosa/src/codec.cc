@@ -4,6 +4,7 @@
 #include <array>
 #include <cstring>
 
+#include "common/flatbuffer_limits.h"
 #include "container_generated.h"
 #include "program.h"
 #include "v0_80_generated.h"
@@ -270,9 +271,11 @@ class Decoder {
       : version_(version),
         schema_(SchemaOf(version)),
         verifier_(verifier),
-        budget_(kMaxExpansion * std::ssize(bytes)) {}
+        file_bytes_(std::ssize(bytes)) {}
 
   absl::StatusOr<Block> ReadBlock(const container::Block& source) {
+    nodes_ += fb::VectorLength(source.operators());
+    QMILL_RETURN_IF_ERROR(CheckNodeCount(nodes_));
     Block block{.name = Text(source.name()),
                 .inputs = Texts(source.inputs()),
                 .outputs = Texts(source.outputs())};
@@ -294,17 +297,13 @@ class Decoder {
   }
 
  private:
-  // Tables may share a string or a vector, which is copied for each.
-  static constexpr int64_t kMaxExpansion = 64;
-
   template <typename T>
   bool Afford(const fb::Vector<T>* vector) {
-    return vector != nullptr && (budget_ -= vector->size()) >= 0;
+    copied_bytes_ += BytesOf(vector);
+    return vector != nullptr && CheckBudget().ok();
   }
   absl::Status CheckBudget() const {
-    QMILL_REQUIRE(budget_ >= 0, "the file's shared data expands to over ",
-                  kMaxExpansion, " times its size");
-    return absl::OkStatus();
+    return CheckExpansion(copied_bytes_, file_bytes_);
   }
   template <typename T>
   std::string Text(const fb::Vector<T>* bytes) {
@@ -391,7 +390,9 @@ class Decoder {
   Version version_;
   Schema schema_;
   fb::Verifier& verifier_;
-  int64_t budget_;
+  int64_t file_bytes_;
+  int64_t copied_bytes_ = 0;
+  int64_t nodes_ = 0;
 };
 
 }  // namespace
@@ -402,10 +403,7 @@ absl::StatusOr<std::string> Encode(Program program) {
 }
 
 absl::StatusOr<Program> Decode(absl::string_view bytes) {
-  constexpr int kMaxDepth = 16;
-  constexpr int kMaxTables = 1 << 24;
-  fb::Verifier verifier(reinterpret_cast<const uint8_t*>(bytes.data()),
-                        bytes.size(), kMaxDepth, kMaxTables);
+  auto verifier = VerifierOf(bytes);
   QMILL_REQUIRE(container::VerifyFileBuffer(verifier),
                 "not a TOSA flatbuffer, or a damaged one");
   const container::File& file = *container::GetFile(bytes.data());

@@ -178,10 +178,9 @@ absl::Status Write(const Graph& graph, const WriteRequest& request) {
       request.options.Has("regions")
           ? Regions(graph, version, request)
           : WholeModel(graph, version, request.path, request.messages));
-  for (const auto& [path, bytes] : files) {
-    QMILL_RETURN_IF_ERROR(WriteFile(path, bytes));
-  }
-  return absl::OkStatus();
+  std::vector<OutputFile> outputs;
+  for (const auto& [path, bytes] : files) outputs.push_back({path, bytes});
+  return WriteFiles(outputs);
 }
 
 absl::StatusOr<Graph> Read(const ModelFile& file, const ReadOptions&,

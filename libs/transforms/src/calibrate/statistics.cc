@@ -9,7 +9,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/strip.h"
-#include "qmill/analysis/parallel.h"
+#include "internal/parallel.h"
 #include "qmill/ir/file.h"
 
 namespace qmill {

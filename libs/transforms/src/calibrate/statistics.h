@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "qmill/analysis/histogram.h"
+#include "internal/histogram.h"
 #include "qmill/ir/pass.h"
 
 namespace qmill {

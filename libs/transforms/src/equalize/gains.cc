@@ -4,7 +4,6 @@
 
 #include "calibrate/statistics.h"
 #include "equalize/channel_classes.h"
-#include "qmill/analysis/layer_errors.h"
 #include "qmill/ir/operators.h"
 
 namespace qmill {

@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "calibrate/statistics.h"
-#include "qmill/analysis/parallel.h"
+#include "internal/parallel.h"
 #include "qmill/ir/operators.h"
 
 namespace qmill {

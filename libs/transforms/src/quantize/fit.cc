@@ -5,7 +5,7 @@
 #include <numbers>
 #include <numeric>
 
-#include "qmill/analysis/parallel.h"
+#include "internal/parallel.h"
 #include "qmill/ir/operators.h"
 #include "quantize/matrix.h"
 

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <numeric>
 
-#include "qmill/analysis/parallel.h"
+#include "internal/parallel.h"
 
 // Each clone does the same operations in the same order, only more at once.
 #ifdef __x86_64__

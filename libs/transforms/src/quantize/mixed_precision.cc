@@ -3,9 +3,9 @@
 #include <numeric>
 
 #include "absl/strings/str_format.h"
+#include "internal/excerpt.h"
 #include "passes.h"
 #include "qmill/analysis/counts.h"
-#include "qmill/analysis/excerpt.h"
 #include "qmill/ir/file.h"
 #include "quantize/plan.h"
 #include "quantize/quantize.h"

@@ -5,7 +5,7 @@
 #include <map>
 #include <ranges>
 
-#include "qmill/analysis/excerpt.h"
+#include "internal/excerpt.h"
 
 namespace qmill {
 namespace {

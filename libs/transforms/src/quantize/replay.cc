@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <set>
 
-#include "qmill/analysis/excerpt.h"
+#include "internal/excerpt.h"
+#include "internal/parallel.h"
 #include "qmill/analysis/liveness.h"
-#include "qmill/analysis/parallel.h"
 
 namespace qmill {
 

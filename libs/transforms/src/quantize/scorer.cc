@@ -4,8 +4,9 @@
 #include <cmath>
 #include <numeric>
 
+#include "internal/batches.h"
+#include "internal/parallel.h"
 #include "qmill/analysis/counts.h"
-#include "qmill/analysis/parallel.h"
 
 namespace qmill {
 namespace {

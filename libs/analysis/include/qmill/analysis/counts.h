@@ -11,7 +11,7 @@
 namespace qmill {
 
 // Calls of each operator, through nested graphs.
-std::map<std::string, int64_t> CountOps(const Graph& graph);
+QMILL_API std::map<std::string, int64_t> CountOps(const Graph& graph);
 
 struct RegionCounts {
   const Node* region;
@@ -36,10 +36,10 @@ struct GraphCounts {
   std::vector<const Node*> fallbacks;
 };
 
-GraphCounts CountGraph(const Graph& graph);
+QMILL_API GraphCounts CountGraph(const Graph& graph);
 
 // Whether any node takes or gives a scaled integer or bfloat16.
-bool IsQuantized(const Graph& graph);
+QMILL_API bool IsQuantized(const Graph& graph);
 
 }  // namespace qmill
 

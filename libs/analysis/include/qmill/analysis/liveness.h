@@ -26,13 +26,13 @@ struct Liveness {
 
 // Inputs live from the start, and outputs to the end. A region counts as one
 // node; InlineRegions first to look inside.
-Liveness AnalyzeLiveness(const Graph& graph);
+QMILL_API Liveness AnalyzeLiveness(const Graph& graph);
 
 // By node index, the bytes of working memory that are live while it runs.
-Ints LiveBytes(const Graph& graph);
+QMILL_API Ints LiveBytes(const Graph& graph);
 
 // Whether the node's result is in the buffers of its operands.
-bool SharesOperandBuffers(const Node& node);
+QMILL_API bool SharesOperandBuffers(const Node& node);
 
 }  // namespace qmill
 

@@ -29,7 +29,7 @@ using NeedList = std::vector<Need>;
 // Which requantizations of each tensor the rest of the graph wants. Needs pass
 // backward through requantize, tuple, tuple_get_item and region; every other
 // operator, and the graph's result, needs its operands as they are.
-class Needs {
+class QMILL_API Needs {
  public:
   // The graph must outlive the result.
   static Needs Analyze(const Graph& graph);

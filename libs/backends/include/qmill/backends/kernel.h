@@ -21,7 +21,7 @@ struct KernelCall {
 
 // A node made ready for the host. It must give what the node's Evaluate facet
 // gives: the same bytes for integers, and floats to rounding error.
-class HostKernel {
+class QMILL_API HostKernel {
  public:
   virtual ~HostKernel() = default;
 

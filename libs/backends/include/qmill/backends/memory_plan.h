@@ -22,7 +22,7 @@ struct MemoryPlan {
 
 // Lays the graph's tensors out in one arena, reusing the memory of dead ones. A
 // result never overlaps an operand, unless it is a view of it.
-MemoryPlan PlanMemory(const Graph& graph, int64_t alignment = 64);
+QMILL_API MemoryPlan PlanMemory(const Graph& graph, int64_t alignment = 64);
 
 }  // namespace qmill
 

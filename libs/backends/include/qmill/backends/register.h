@@ -7,7 +7,7 @@ namespace qmill {
 
 // Registers the SIMD kernels, the `cpu` backend and the `partition` pass.
 // RegisterIr comes first.
-absl::Status RegisterBackends(Registry& registry);
+QMILL_API absl::Status RegisterBackends(Registry& registry);
 
 }  // namespace qmill
 

@@ -12,11 +12,11 @@ namespace qmill {
 
 // The instruction sets that this build and this CPU share, best first. The
 // last is "scalar", which runs each operator's Evaluate facet.
-std::vector<std::string> AvailableIsas();
+QMILL_API std::vector<std::string> AvailableIsas();
 
 // A graph with its kernels chosen, weights packed and memory planned. It never
 // changes, so any number of sessions and threads may share it.
-class HostProgram {
+class QMILL_API HostProgram {
  public:
   virtual ~HostProgram() = default;
 
@@ -32,12 +32,12 @@ class HostProgram {
 
 // Regions run inline, without their backends. An empty `isa` means the one in
 // the environment variable QMILL_ISA, or else the best.
-absl::StatusOr<std::shared_ptr<const HostProgram>> CompileForHost(
+QMILL_API absl::StatusOr<std::shared_ptr<const HostProgram>> CompileForHost(
     const Graph& graph, std::string isa = "");
 
 // CompileForHost and NewSession in one step.
-absl::StatusOr<std::unique_ptr<Executor>> MakeSession(const Graph& graph,
-                                                      int threads = 1);
+QMILL_API absl::StatusOr<std::unique_ptr<Executor>> MakeSession(
+    const Graph& graph, int threads = 1);
 
 }  // namespace qmill
 

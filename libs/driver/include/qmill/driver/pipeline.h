@@ -14,7 +14,7 @@ namespace qmill {
 inline constexpr char kDefaultPipeline[] = "int8";
 
 // Passes with checked options. It refers to the registry that it was made with.
-class Pipeline {
+class QMILL_API Pipeline {
  public:
   // Each of `settings` is "PASS.OPTION=VALUE", with a YAML value, and replaces
   // what the pipeline says.
@@ -30,15 +30,17 @@ class Pipeline {
                                        PluginLoader& plugins,
                                        const Settings& settings = {},
                                        const Substitutes& substitutes = {});
+  // The passes of these names, with their default options.
   static absl::StatusOr<Pipeline> FromPasses(
-      const std::vector<std::string>& passes, const Registry& registry,
+      const std::vector<std::string>& passes, const PluginLoader& plugins,
       const Settings& settings = {});
 
   struct BuiltIn {
     std::string name;
     std::string summary;
   };
-  static absl::StatusOr<std::vector<BuiltIn>> ListBuiltIn();
+  static absl::StatusOr<std::vector<BuiltIn>> ListBuiltIn(
+      const PluginLoader& plugins);
 
   // An error leaves the graph as it was. `after_pass` sees each change.
   absl::Status Run(
@@ -52,7 +54,7 @@ class Pipeline {
   };
 
   static absl::StatusOr<Pipeline> Make(std::vector<OptionText> passes,
-                                       const Registry& registry,
+                                       const PluginLoader& plugins,
                                        const Settings& settings,
                                        const std::filesystem::path& folder);
 

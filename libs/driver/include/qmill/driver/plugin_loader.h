@@ -9,24 +9,33 @@
 
 namespace qmill {
 
-// Loads plugins into a registry. They stay in memory until the process ends.
-class PluginLoader {
+// Loads plugins into a registry, which must outlive it. They stay in memory
+// until the process ends. Loading is not thread-safe.
+class QMILL_API PluginLoader {
  public:
-  explicit PluginLoader(Registry& registry) : registry_(registry) {}
+  // `prefix` is the installation that holds the bundled plugins, pipelines and
+  // targets. By default it is the folder above the one with this library in it,
+  // or with the program that it is statically linked into.
+  explicit PluginLoader(Registry& registry, std::filesystem::path prefix = {});
 
   // `plugin` is a path if it has a slash or ends in .so, taken from `base` if
-  // it is relative. Otherwise it is a name, looked for in QMILL_PLUGIN_PATH and
-  // then in the installation. Loading a plugin again does nothing. A failure
-  // leaves the registry as it was.
+  // it is relative, and otherwise a name. Loading a plugin again does nothing.
+  // A failure leaves the registry as it was.
   absl::Status Load(const std::string& plugin,
                     const std::filesystem::path& base = {});
 
+  // Loads NAME.so from a folder of QMILL_PLUGIN_PATH, or else of the
+  // installation, and from nowhere else: use it for names that a file gives.
+  absl::Status LoadByName(const std::string& name);
+
   const Registry& registry() const { return registry_; }
+  const std::filesystem::path& prefix() const { return prefix_; }
 
  private:
   absl::Status LoadFile(const std::filesystem::path& path);
 
   Registry& registry_;
+  std::filesystem::path prefix_;
   std::set<const void*> loaded_;
 };
 

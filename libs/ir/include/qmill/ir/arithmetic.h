@@ -25,22 +25,22 @@ struct IntegerRange {
 };
 
 // The least and greatest finite values of any scalar type.
-Range RangeOf(ScalarType type);
+QMILL_API Range RangeOf(ScalarType type);
 // The same, exactly, for an integer type that uses `bits` bits (0: all).
-IntegerRange IntegerRangeOf(ScalarType type, int bits = 0);
+QMILL_API IntegerRange IntegerRangeOf(ScalarType type, int bits = 0);
 
 enum class Ties : uint8_t { kToEven, kAwayFromZero };
 
 // Divides in float32, rounds to nearest, and saturates. NaN counts as 0.
-int64_t QuantizeValue(float real, double scale, int64_t zero_point,
-                      IntegerRange range, Ties ties = Ties::kToEven);
+QMILL_API int64_t QuantizeValue(float real, double scale, int64_t zero_point,
+                                IntegerRange range, Ties ties = Ties::kToEven);
 
 inline float DequantizeValue(int64_t value, double scale, int64_t zero_point) {
   return static_cast<float>(value - zero_point) * static_cast<float>(scale);
 }
 
 // The ratio multiplier / 2^shift.
-struct FixedPoint {
+struct QMILL_API FixedPoint {
   int64_t multiplier = 0;
   int64_t shift = 2;
 
@@ -78,23 +78,23 @@ struct Padding {
 };
 
 // SAME padding of one axis, with any odd pad on the trailing side.
-Padding SamePadding(int64_t input, int64_t kernel, int64_t stride,
-                    int64_t dilation = 1);
+QMILL_API Padding SamePadding(int64_t input, int64_t kernel, int64_t stride,
+                              int64_t dilation = 1);
 
 // Parameters under which no output of a convolution can saturate. `taps` is
 // the number of products in an output: kh * kw * cin, or kh * kw if depthwise.
-Quantization WorstCaseConvOutput(const TensorType& input,
-                                 const TensorType& weights, int64_t taps,
-                                 ScalarType output);
+QMILL_API Quantization WorstCaseConvOutput(const TensorType& input,
+                                           const TensorType& weights,
+                                           int64_t taps, ScalarType output);
 
 enum class Activation : uint8_t { kNone, kRelu, kRelu6, kReluN1To1 };
 
-Range BoundsOf(Activation activation);
+QMILL_API Range BoundsOf(Activation activation);
 // The integer clamp that stands for real bounds on a per-tensor `type`.
-IntegerRange QuantizeBounds(Range bounds, const TensorType& type,
-                            Ties ties = Ties::kToEven);
-IntegerRange FusedActivationBounds(Activation activation,
-                                   const TensorType& type, Ties ties);
+QMILL_API IntegerRange QuantizeBounds(Range bounds, const TensorType& type,
+                                      Ties ties = Ties::kToEven);
+QMILL_API IntegerRange FusedActivationBounds(Activation activation,
+                                             const TensorType& type, Ties ties);
 
 }  // namespace qmill
 

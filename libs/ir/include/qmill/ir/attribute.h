@@ -11,6 +11,7 @@
 
 namespace qmill {
 
+// The kinds of value that an attribute or an annotation can have.
 using Attribute =
     std::variant<int64_t, double, std::string, Ints, Floats, Tensor>;
 using Attributes = std::map<std::string, Attribute, std::less<>>;
@@ -25,6 +26,9 @@ inline constexpr char kObserved[] = "observed";
 inline constexpr char kRange[] = "range";
 // Int: present when calibration saw an infinity or a NaN.
 inline constexpr char kNotFinite[] = "not_finite";
+// Floats: what each channel of the node has been multiplied by, against the
+// source model. Empty if its channels are not on the last axis.
+inline constexpr char kChannelGains[] = "channel_gains";
 // String: why the quantizer left the node in float.
 inline constexpr char kWhyFloat[] = "why_float";
 // String: why the backends of higher priority did not take the node.

@@ -24,8 +24,9 @@ struct QuantizeOptions {
 };
 
 // Builds a graph. Each call checks its node and gives it its full type and a
-// unique name.
-class GraphBuilder {
+// unique name. A call that fails adds nothing, and operands must be nodes of
+// this builder. The registry must outlive the graph.
+class QMILL_API GraphBuilder {
  public:
   explicit GraphBuilder(const Registry& registry);
   ~GraphBuilder();
@@ -72,6 +73,8 @@ class GraphBuilder {
 
   const Registry& registry() const { return graph_.registry(); }
   int64_t size() const { return std::ssize(graph_.nodes()); }
+  // Of the constants added so far.
+  int64_t constant_bytes() const { return constant_bytes_; }
 
   // Hands over the graph, and leaves the builder empty.
   absl::StatusOr<Graph> Finish(const NodeOr& result,
@@ -83,6 +86,7 @@ class GraphBuilder {
   Graph graph_;
   std::vector<std::string> sources_;
   std::unique_ptr<Names> names_;
+  int64_t constant_bytes_ = 0;
 };
 
 }  // namespace qmill

@@ -21,14 +21,16 @@ struct Batch {
   std::vector<Tensor> unrounded;
 };
 
-// Calibration or evaluation data, in the types of a model's inputs.
-class DataSource {
+// Calibration or evaluation data, in the types of a model's inputs. qmill calls
+// it from one thread at a time, though not always the same one.
+class QMILL_API DataSource {
  public:
   virtual ~DataSource() = default;
 
   // The number of batches.
   virtual int64_t size() const = 0;
-  // Reading in order is the fast way.
+  // `index` is below size(), and gives the same batch each time. qmill reads in
+  // order, but may start again.
   virtual absl::StatusOr<Batch> Read(int64_t index) = 0;
 };
 

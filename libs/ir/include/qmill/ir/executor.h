@@ -13,7 +13,7 @@ namespace qmill {
 using Observer = std::function<void(const Node&, const Tensor&)>;
 
 // Runs one graph, again and again, on one thread at a time.
-class Executor {
+class QMILL_API Executor {
  public:
   virtual ~Executor() = default;
 
@@ -22,7 +22,7 @@ class Executor {
   virtual absl::Status Run(absl::Span<const Tensor> inputs,
                            const Observer& observer) = 0;
   absl::Status Run(absl::Span<const Tensor> inputs) { return Run(inputs, {}); }
-  // Valid until the next run.
+  // Valid until the next run; Clone() what you keep longer.
   virtual absl::Span<const Tensor> outputs() const = 0;
 };
 
@@ -30,23 +30,25 @@ using ExecutorFactory =
     std::function<absl::StatusOr<std::unique_ptr<Executor>>(const Graph&)>;
 
 // The plain executor that every faster one must equal.
-std::unique_ptr<Executor> MakeReferenceExecutor(const Graph& graph);
+QMILL_API std::unique_ptr<Executor> MakeReferenceExecutor(const Graph& graph);
 
 // The same, for one run.
-absl::StatusOr<std::vector<Tensor>> EvaluateGraph(
+QMILL_API absl::StatusOr<std::vector<Tensor>> EvaluateGraph(
     const Graph& graph, absl::Span<const Tensor> inputs,
     const Observer& observer = {});
 
 // Runs the node's Evaluate facet into allocated `outputs`. 16-bit floats are
 // computed in float32, and rounded once.
-absl::Status EvaluateNode(const Node& node, absl::Span<const Tensor> inputs,
-                          absl::Span<Tensor> outputs);
+QMILL_API absl::Status EvaluateNode(const Node& node,
+                                    absl::Span<const Tensor> inputs,
+                                    absl::Span<Tensor> outputs);
 
 // Whether the node computes in float32 on 16-bit floats, as described above.
-bool WidensHalfFloats(const Node& node);
+QMILL_API bool WidensHalfFloats(const Node& node);
 
 // Checks tensors against the inputs of a graph.
-absl::Status CheckInputs(const Graph& graph, absl::Span<const Tensor> inputs);
+QMILL_API absl::Status CheckInputs(const Graph& graph,
+                                   absl::Span<const Tensor> inputs);
 
 }  // namespace qmill
 

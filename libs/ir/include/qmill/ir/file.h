@@ -4,21 +4,32 @@
 #include <filesystem>
 #include <string>
 
+#include "qmill/ir/limits.h"
 #include "qmill/ir/status.h"
 
 // Errors of these functions name the file.
 namespace qmill {
 
-// Refuses a file over 2 GiB.
-absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path);
+// Refuses a larger file than `max_bytes` without reading it.
+QMILL_API absl::StatusOr<std::string> ReadFile(
+    const std::filesystem::path& path, int64_t max_bytes = kMaxFileBytes);
 
-// Writes beside `path` and renames, so that a failure leaves the old file
-// whole.
-absl::Status WriteFile(const std::filesystem::path& path,
-                       absl::string_view bytes);
+// Writes beside `path` and renames, so that a failure or a kill leaves the old
+// file whole. A link is followed, and a device or a pipe is written directly.
+QMILL_API absl::Status WriteFile(const std::filesystem::path& path,
+                                 absl::string_view bytes);
+
+struct OutputFile {
+  std::filesystem::path path;
+  absl::string_view bytes;
+};
+
+// The same for files that belong together: none is renamed until all are
+// written.
+QMILL_API absl::Status WriteFiles(absl::Span<const OutputFile> files);
 
 // In lower case, with its dot.
-std::string ExtensionOf(const std::filesystem::path& path);
+QMILL_API std::string ExtensionOf(const std::filesystem::path& path);
 
 }  // namespace qmill
 

@@ -18,7 +18,7 @@ struct ReadOptions {
   // If not empty, the tensors at which to cut the graph.
   std::vector<std::string> outputs;
   // Called with the name of a plugin that the model needs and the registry
-  // lacks. The name is never a path.
+  // lacks. Give it to PluginLoader::LoadByName. If null, nothing is loaded.
   std::function<absl::Status(const std::string& name)> load_plugin;
 };
 
@@ -58,14 +58,16 @@ struct FormatDef {
 };
 
 // Reads a model in the format of its extension. Errors name the file.
-absl::StatusOr<Graph> ReadModel(const std::filesystem::path& path,
-                                const Registry& registry,
-                                const ReadOptions& options = {});
+QMILL_API absl::StatusOr<Graph> ReadModel(const std::filesystem::path& path,
+                                          const Registry& registry,
+                                          const ReadOptions& options = {});
 
-absl::Status WriteModel(const Graph& graph, absl::string_view format,
-                        const std::filesystem::path& path,
-                        const OptionText& options = {},
-                        const WriteMessages& messages = {});
+// Writes a model in the format of that name. A failure leaves what was at
+// `path` whole.
+QMILL_API absl::Status WriteModel(const Graph& graph, absl::string_view format,
+                                  const std::filesystem::path& path,
+                                  const OptionText& options = {},
+                                  const WriteMessages& messages = {});
 
 }  // namespace qmill
 

@@ -15,9 +15,6 @@ namespace qmill {
 class Graph;
 class Registry;
 
-// How deep graphs may nest inside one another.
-inline constexpr int kMaxNesting = 32;
-
 // All that defines a node.
 struct NodeSpec {
   std::string op;
@@ -38,10 +35,10 @@ struct NodeSpec {
 
 enum class NodeStatus : uint8_t { kFloat, kCalibrated, kQuantized };
 
-absl::string_view NameOf(NodeStatus status);
+QMILL_API absl::string_view NameOf(NodeStatus status);
 
 // One call of an operator. A GraphBuilder makes it, and a Graph owns it.
-class Node {
+class QMILL_API Node {
  public:
   const NodeSpec& spec() const { return spec_; }
   const std::string& name() const { return spec_.name; }
@@ -102,8 +99,9 @@ class Node {
 };
 
 // Nodes in execution order. Its inputs are its placeholders, and its outputs
-// are the elements of its result.
-class Graph {
+// are the elements of its result. Threads may share one that none of them
+// changes. Pointers to its nodes last until a pass changes it.
+class QMILL_API Graph {
  public:
   Graph(Graph&&) = default;
   Graph& operator=(Graph&&) = default;
@@ -143,14 +141,14 @@ class Graph {
 };
 
 // Visits each node, and after it the nodes of its nested graphs.
-void WalkNodes(const Graph& graph,
-               const std::function<void(const Node&)>& visit);
+QMILL_API void WalkNodes(const Graph& graph,
+                         const std::function<void(const Node&)>& visit);
 
 // By node index: how often it is an operand or the result.
-std::vector<int> CountUses(const Graph& graph);
+QMILL_API std::vector<int> CountUses(const Graph& graph);
 
 // Checks order, names, schemas and types, through nested graphs.
-absl::Status Verify(const Graph& graph);
+QMILL_API absl::Status Verify(const Graph& graph);
 
 }  // namespace qmill
 

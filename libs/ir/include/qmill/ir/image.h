@@ -11,7 +11,7 @@
 namespace qmill {
 
 // How a model's input holds a batch of images of 1 or 3 channels.
-struct ImageLayout {
+struct QMILL_API ImageLayout {
   bool channels_first;
   int64_t batch;
   int64_t height;
@@ -35,7 +35,7 @@ struct Rectangle {
 };
 
 // The part of a picture that is used, and the part of the input that it fills.
-struct ImageFit {
+struct QMILL_API ImageFit {
   Rectangle from;
   Rectangle to;
 
@@ -49,7 +49,7 @@ struct ImageFit {
 };
 
 // (pixel - mean) / deviation, with one value or one for each channel.
-struct Normalization {
+struct QMILL_API Normalization {
   Floats mean = {0};
   Floats deviation = {1};
 

@@ -7,12 +7,13 @@ namespace qmill {
 
 // For an 8-bit `softmax`: the Q31 exponential of a logit that lies 0 to 255
 // steps below the largest of its row.
-Ints SoftmaxExponentials(const Node& softmax);
+QMILL_API Ints SoftmaxExponentials(const Node& softmax);
 
 // A `table` on `x` that stands for a unary float node, with entries of the
 // scalar type and scale of `result`. From int16 it interpolates, and is wide.
-NodeOr BuildLookupTable(const Node& unary, const Node* x,
-                        const TensorType& result, GraphBuilder& builder);
+QMILL_API NodeOr BuildLookupTable(const Node& unary, const Node* x,
+                                  const TensorType& result,
+                                  GraphBuilder& builder);
 
 // The 513 entries each that an int16 softmax interpolates in: e^x from -10 to
 // 0, and 1 / (1 + x) from 0 to 1.
@@ -20,7 +21,7 @@ struct SoftmaxTables {
   absl::Span<const int16_t> exponentials;
   absl::Span<const int16_t> reciprocals;
 };
-SoftmaxTables Int16SoftmaxTables();
+QMILL_API SoftmaxTables Int16SoftmaxTables();
 
 }  // namespace qmill
 

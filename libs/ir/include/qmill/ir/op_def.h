@@ -54,11 +54,11 @@ struct AttributeSpec {
 // Evaluation may rely on all that it checks.
 using InferFunction = std::function<absl::StatusOr<Type>(const Node&)>;
 
-absl::StatusOr<Type> SameTypeAsInput(const Node& node);
+QMILL_API absl::StatusOr<Type> SameTypeAsInput(const Node& node);
 
 // An operator: a schema, traits, type inference, and facets. A facet is any
 // struct with a versioned `static constexpr char kKey[]`.
-class OpDef {
+class QMILL_API OpDef {
  public:
   explicit OpDef(std::string name) : name_(std::move(name)) {}
 

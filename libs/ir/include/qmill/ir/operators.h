@@ -36,7 +36,7 @@ struct WindowAxis {
 };
 
 // The window of a conv2d, max_pool or avg_pool node.
-struct Window {
+struct QMILL_API Window {
   WindowAxis rows;
   WindowAxis columns;
 
@@ -46,7 +46,7 @@ struct Window {
 
 // The type that sums products of this type: int32 for 8 bits, int48 for 16,
 // and a float type for itself.
-ScalarType AccumulatorOf(ScalarType type);
+QMILL_API ScalarType AccumulatorOf(ScalarType type);
 
 // The bits by which integer add and sub shift their operands left.
 constexpr int AddLeftShift(ScalarType type) {
@@ -57,17 +57,19 @@ constexpr int AddLeftShift(ScalarType type) {
 inline constexpr int kSlopeFractionBits = 12;
 
 // The fused clip of a float node; unbounded if it has none.
-Range ClipOf(const Node& node);
+QMILL_API Range ClipOf(const Node& node);
 
 // For an operator with kOutputStage: its result type, given the type before
 // the stage, and the stage applied to values on their way into `output`.
-absl::StatusOr<Type> InferOutputStage(const Node& node, TensorType raw);
-void StoreClipped(const Node& node, std::vector<float> values, Tensor& output);
-void StoreRequantized(const Node& node, ScalarType raw, Ints values,
-                      Tensor& output);
+QMILL_API absl::StatusOr<Type> InferOutputStage(const Node& node,
+                                                TensorType raw);
+QMILL_API void StoreClipped(const Node& node, std::vector<float> values,
+                            Tensor& output);
+QMILL_API void StoreRequantized(const Node& node, ScalarType raw, Ints values,
+                                Tensor& output);
 
 // NumPy's broadcasting.
-absl::StatusOr<Shape> BroadcastShapes(const Shape& a, const Shape& b);
+QMILL_API absl::StatusOr<Shape> BroadcastShapes(const Shape& a, const Shape& b);
 
 }  // namespace qmill
 

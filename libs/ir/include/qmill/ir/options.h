@@ -23,6 +23,7 @@ enum class OptionKind : uint8_t {
   kRecordFile,  // A group that may also be given as the name of a file.
 };
 
+// One option of a pass, a backend or a format.
 struct OptionSpec {
   std::string name;
   OptionKind kind = OptionKind::kString;
@@ -36,7 +37,7 @@ struct OptionSpec {
 };
 
 // Options as they were written, in no particular file format.
-struct OptionText {
+struct QMILL_API OptionText {
   enum class Form : uint8_t { kMap, kList, kScalar };
 
   Form form = Form::kMap;
@@ -49,7 +50,7 @@ struct OptionText {
 };
 
 // Options that have been checked against their specs, with defaults filled in.
-class Options {
+class QMILL_API Options {
  public:
   // Reads the file that a scalar names, for a kRecordFile.
   using FileReader =

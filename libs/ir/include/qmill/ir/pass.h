@@ -14,7 +14,10 @@ namespace qmill {
 
 // What a pass may use besides the graph. The host fills it in.
 struct PassContext {
+  // For calibration. It is not owned, and may be null.
   DataSource* data = nullptr;
+  // Give it MakeSession, of `backends`, for speed. It may be called from
+  // several threads at once.
   ExecutorFactory make_executor = [](const Graph& graph) {
     return MakeReferenceExecutor(graph);
   };
@@ -28,12 +31,14 @@ struct PassContext {
       progress = [](absl::string_view, int64_t, int64_t) {};
 };
 
-struct PassDef {
+// A pass, for Registrar::Add.
+struct QMILL_API PassDef {
   static constexpr char kKey[] = "pass/1";
 
   std::string name;
   std::string summary;
-  // Returns whether it changed the graph.
+  // Returns whether it changed the graph. On an error it should leave the graph
+  // as it was, as Rewriter::Apply does.
   std::function<absl::StatusOr<bool>(Graph&, const Options&, PassContext&)> run;
   std::vector<OptionSpec> options;
   // Optional: more options, which depend on what else is registered.
@@ -43,12 +48,13 @@ struct PassDef {
 };
 
 // Runs a pass, and verifies the graph if it changed. Errors name the pass.
-absl::StatusOr<bool> RunPass(const PassDef& pass, Graph& graph,
-                             const Options& options, PassContext& context);
+QMILL_API absl::StatusOr<bool> RunPass(const PassDef& pass, Graph& graph,
+                                       const Options& options,
+                                       PassContext& context);
 // The same, by name, from the graph's registry.
-absl::StatusOr<bool> RunPass(absl::string_view name, Graph& graph,
-                             PassContext& context,
-                             const OptionText& options = {});
+QMILL_API absl::StatusOr<bool> RunPass(absl::string_view name, Graph& graph,
+                                       PassContext& context,
+                                       const OptionText& options = {});
 
 }  // namespace qmill
 

@@ -42,11 +42,11 @@ struct PluginDescriptor {
 
 }  // namespace qmill
 
-// Defines a plugin's entry point. Further arguments name the libraries that it
+// Defines a plugin's entry point. Name the file NAME.so, so that models that
+// use its operators can find it. Further arguments name the libraries that it
 // uses besides `ir`, such as qmill::kBackendsLibrary.
 #define QMILL_PLUGIN(name, version, function, ...)             \
-  extern "C" __attribute__((visibility("default")))            \
-  const ::qmill::PluginDescriptor*                             \
+  extern "C" QMILL_API const ::qmill::PluginDescriptor*        \
   qmill_plugin_descriptor() {                                  \
     static constexpr ::qmill::LibraryVersion kNeeds[] = {      \
         ::qmill::kIrLibrary __VA_OPT__(, ) __VA_ARGS__};       \

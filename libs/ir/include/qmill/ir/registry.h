@@ -15,7 +15,7 @@
 namespace qmill {
 
 // Collects what one library or plugin adds to a Registry.
-class Registrar {
+class QMILL_API Registrar {
  public:
   OpDef& AddOp(std::string name) { return ops_.emplace_back(std::move(name)); }
 
@@ -51,7 +51,7 @@ class Registrar {
 // All the operators, passes, formats and backends that a program knows. It must
 // outlive every graph built with it. Reading it is thread-safe; Register is
 // not.
-class Registry {
+class QMILL_API Registry {
  public:
   Registry() = default;
   Registry(const Registry&) = delete;
@@ -96,7 +96,7 @@ class Registry {
 };
 
 // Registers the standard operators and the text format.
-absl::Status RegisterIr(Registry& registry);
+QMILL_API absl::Status RegisterIr(Registry& registry);
 
 }  // namespace qmill
 

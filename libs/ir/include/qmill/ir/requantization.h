@@ -19,13 +19,14 @@ enum class RequantizeMethod : uint8_t {
   kArithFolded,     // x / 2^s, ties to even
 };
 
-absl::string_view NameOf(RequantizeMethod method);
-absl::StatusOr<RequantizeMethod> ParseRequantizeMethod(absl::string_view name);
-std::vector<std::string> RequantizeMethodNames();
+QMILL_API absl::string_view NameOf(RequantizeMethod method);
+QMILL_API absl::StatusOr<RequantizeMethod> ParseRequantizeMethod(
+    absl::string_view name);
+QMILL_API std::vector<std::string> RequantizeMethodNames();
 
 // How integers become a narrow type: the attributes of `requantize`, `rescale`
 // and any operator with a fused output stage.
-struct Requantization {
+struct QMILL_API Requantization {
   ScalarType to = ScalarType::kInt8;
   RequantizeMethod method = RequantizeMethod::kDoubleRound;
   // One, or one for each index of the last axis.

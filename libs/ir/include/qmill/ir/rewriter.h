@@ -10,7 +10,7 @@
 namespace qmill {
 
 // The builder that a pattern adds its replacement to.
-class Rewriter : public GraphBuilder {
+class QMILL_API Rewriter : public GraphBuilder {
  public:
   // Looks at a node whose operands are already rewritten, and returns the node
   // to use instead, or null to keep it. Nodes are never edited, so a pattern
@@ -38,27 +38,28 @@ class Rewriter : public GraphBuilder {
 
 // Applies `transform` to copies of the nested graphs of `spec`. A region that
 // changes loses its compiled program.
-absl::StatusOr<bool> TransformNestedGraphs(
+QMILL_API absl::StatusOr<bool> TransformNestedGraphs(
     NodeSpec& spec,
     const std::function<absl::StatusOr<bool>(Graph&)>& transform);
 
-// The constant that a pure node on constant operands comes to, or null.
-NodeOr FoldConstant(const Node& node, GraphBuilder& builder);
+// The constant that a pure node on constant operands comes to. Null for any
+// other node, and past kMaxConstantGrowth or kMaxConstantBytes.
+QMILL_API NodeOr FoldConstant(const Node& node, GraphBuilder& builder);
 // The same, but the node itself if it does not fold.
-NodeOr Folded(const NodeOr& node, GraphBuilder& builder);
+QMILL_API NodeOr Folded(const NodeOr& node, GraphBuilder& builder);
 
 // Decomposes nodes until `accepts` takes them all. The error names the first
 // that is refused and has no Decompose facet.
-absl::StatusOr<bool> Legalize(
+QMILL_API absl::StatusOr<bool> Legalize(
     Graph& graph, const std::function<absl::Status(const Node&)>& accepts);
 
 // The graph with its regions opened, and no tuple but for its result and those
 // that operators give or take. Nodes keep their names and backends.
-absl::StatusOr<Graph> InlineRegions(const Graph& graph);
+QMILL_API absl::StatusOr<Graph> InlineRegions(const Graph& graph);
 
 // The graph cut at the nodes with these names or source names.
-absl::StatusOr<Graph> SelectOutputs(const Graph& graph,
-                                    absl::Span<const std::string> names);
+QMILL_API absl::StatusOr<Graph> SelectOutputs(
+    const Graph& graph, absl::Span<const std::string> names);
 
 }  // namespace qmill
 

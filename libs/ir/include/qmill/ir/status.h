@@ -2,6 +2,7 @@
 #define QMILL_IR_STATUS_H_
 
 #include <exception>
+#include <new>
 #include <string>
 #include <utility>
 
@@ -10,9 +11,11 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
+#include "qmill/ir/api.h"
 
 namespace qmill {
 
+// An InvalidArgument error, with the parts joined as by absl::StrCat.
 template <typename... Parts>
 absl::Status Invalid(const Parts&... parts) {
   return absl::InvalidArgumentError(absl::StrCat(parts...));
@@ -26,14 +29,17 @@ absl::Status InContext(const absl::Status& status, const Parts&... context) {
 }
 
 // "unknown KIND 'NAME'; did you mean 'NEAREST'?"
-absl::Status UnknownName(absl::string_view kind, absl::string_view name,
-                         absl::Span<const std::string> known);
+QMILL_API absl::Status UnknownName(absl::string_view kind,
+                                   absl::string_view name,
+                                   absl::Span<const std::string> known);
 
 // Calls `function`, and turns whatever it throws into an error.
 template <typename Function>
 auto Guarded(Function&& function) -> decltype(function()) {
   try {
     return function();
+  } catch (const std::bad_alloc&) {
+    return absl::ResourceExhaustedError("out of memory");
   } catch (const std::exception& error) {
     return absl::InternalError(absl::StrCat("exception: ", error.what()));
   } catch (...) {

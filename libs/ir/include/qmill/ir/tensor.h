@@ -16,10 +16,11 @@ inline constexpr int64_t kTensorSlack = 64;
 
 // A dense row-major array. Copies share their data, so fill a tensor before
 // handing it on, and Clone() one that you want to change.
-class Tensor {
+class QMILL_API Tensor {
  public:
   Tensor() : Tensor(TensorType{.shape = {0}}) {}
-  // Zeros. `type` must be valid.
+  // Zeros. `type` must pass Validate(). Like a standard container, a tensor
+  // throws std::bad_alloc if memory runs out.
   explicit Tensor(TensorType type);
 
   // These store each value as a cast would, saturating floats into integers.
@@ -37,6 +38,7 @@ class Tensor {
   const Shape& shape() const { return type_.shape; }
   int64_t size() const { return size_; }
 
+  // T must be as large as SizeOf(scalar()), or a byte.
   template <typename T = std::byte>
   const T* data() const {
     return reinterpret_cast<const T*>(data_.get());

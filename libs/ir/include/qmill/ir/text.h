@@ -8,16 +8,17 @@
 namespace qmill {
 
 // The text form of a graph. ParseText gives the same graph back.
-std::string PrintText(const Graph& graph);
+QMILL_API std::string PrintText(const Graph& graph);
 
 // Errors give the line.
-absl::StatusOr<Graph> ParseText(absl::string_view text,
-                                const Registry& registry);
+QMILL_API absl::StatusOr<Graph> ParseText(absl::string_view text,
+                                          const Registry& registry);
 
 // "%name", quoted if need be.
-std::string ReferenceTo(const Node& node);
+QMILL_API std::string ReferenceTo(const Node& node);
+// As the text form spells it.
 
-std::string ToString(const Attribute& attribute);
+QMILL_API std::string ToString(const Attribute& attribute);
 
 }  // namespace qmill
 

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "qmill/ir/limits.h"
 #include "qmill/ir/status.h"
 
 namespace qmill {
@@ -13,9 +14,6 @@ namespace qmill {
 using Ints = std::vector<int64_t>;
 using Floats = std::vector<double>;
 using Shape = Ints;
-
-inline constexpr int64_t kMaxRank = 8;
-inline constexpr int64_t kMaxTensorBytes = int64_t{1} << 32;
 
 enum class ScalarType : uint8_t {
   kBool,
@@ -31,11 +29,11 @@ enum class ScalarType : uint8_t {
   kFloat32,
 };
 
-absl::string_view NameOf(ScalarType type);
-absl::StatusOr<ScalarType> ParseScalarType(absl::string_view name);
-int BitsOf(ScalarType type);
+QMILL_API absl::string_view NameOf(ScalarType type);
+QMILL_API absl::StatusOr<ScalarType> ParseScalarType(absl::string_view name);
+QMILL_API int BitsOf(ScalarType type);
 // Bytes of an element in memory: int4 and bool take one, int48 takes eight.
-int SizeOf(ScalarType type);
+QMILL_API int SizeOf(ScalarType type);
 
 constexpr bool IsFloat(ScalarType type) { return type >= ScalarType::kFloat16; }
 constexpr bool IsHalfFloat(ScalarType type) {
@@ -69,9 +67,10 @@ struct Quantization {
   bool operator==(const Quantization&) const = default;
 };
 
-int64_t Product(absl::Span<const int64_t> sizes);
+// It does not check for overflow, which a valid shape rules out.
+QMILL_API int64_t Product(absl::Span<const int64_t> sizes);
 
-struct TensorType {
+struct QMILL_API TensorType {
   ScalarType scalar = ScalarType::kFloat32;
   Shape shape;
   Quantization quantization;
@@ -81,13 +80,14 @@ struct TensorType {
   int64_t bytes() const { return elements() * SizeOf(scalar); }
   // Size of the last axis; 1 for a scalar.
   int64_t channels() const { return shape.empty() ? 1 : shape.back(); }
-  // Checks the limits above, and that the quantization suits the shape.
+  // Checks the limits on rank and size, and that the quantization suits the
+  // shape.
   absl::Status Validate() const;
   bool operator==(const TensorType&) const = default;
 };
 
 // The result of a node: a tensor, or a flat tuple of tensors.
-class Type {
+class QMILL_API Type {
  public:
   Type() : elements_(1) {}
   // NOLINTNEXTLINE(google-explicit-constructor): a tensor type is a type.
@@ -105,9 +105,9 @@ class Type {
 };
 
 // As the text form spells them: "[1,3]", "int8[1,3]<0.5:-3>", "(A, B)".
-std::string ToString(const Shape& shape);
-std::string ToString(const TensorType& type);
-std::string ToString(const Type& type);
+QMILL_API std::string ToString(const Shape& shape);
+QMILL_API std::string ToString(const TensorType& type);
+QMILL_API std::string ToString(const Type& type);
 
 }  // namespace qmill
 

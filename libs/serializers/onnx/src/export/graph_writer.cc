@@ -160,9 +160,10 @@ TensorId GraphWriter::Encode(TensorId real, const TensorType& type,
 TensorId GraphWriter::Decode(TensorId stored, const TensorType& type,
                              const Layout& layout) {
   if (!IsEncoded(type)) return stored;
-  return IsFloat(type.scalar)
-             ? Cast(stored, ScalarType::kFloat32)
-             : Convert("DequantizeLinear", stored, type, layout);
+  if (IsFloat(type.scalar)) return Cast(stored, ScalarType::kFloat32);
+  const TensorId real = Convert("DequantizeLinear", stored, type, layout);
+  if (!type.quantization.per_channel()) dequantized_from_[real] = type;
+  return real;
 }
 
 TensorId GraphWriter::RealConstant(const Tensor& value, const Layout& layout) {
@@ -224,7 +225,13 @@ TensorId GraphWriter::Stored(const Node& node, const Layout& layout) {
   const Value& value = values_.at(&node);
   // Runtimes expect even a move between DequantizeLinear and QuantizeLinear.
   const TensorId real = Decode(value.tensor, node.tensor(), value.layout);
-  const TensorId moved = Moved(real, node, layout);
+  TensorId moved = Moved(real, node, layout);
+  // Else ONNX Runtime adds this pair itself, in a form that it then rejects.
+  if (const auto from = dequantized_from_.find(value.tensor);
+      moved != real && from != dequantized_from_.end() &&
+      !IsEncoded(node.tensor())) {
+    moved = Decode(Encode(moved, from->second, layout), from->second, layout);
+  }
   const bool stays =
       moved == real &&
       (layout == value.layout || !node.tensor().quantization.per_channel());

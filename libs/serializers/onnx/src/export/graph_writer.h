@@ -99,6 +99,7 @@ class GraphWriter {
   // By node, layout and whether they are real.
   std::map<std::tuple<const Node*, Layout, bool>, TensorId> forms_;
   std::map<std::string, std::pair<TensorId, TensorId>> parameters_;
+  std::map<TensorId, TensorType> dequantized_from_;
 };
 
 absl::Status Export(const Graph& graph, const WriteRequest& request);

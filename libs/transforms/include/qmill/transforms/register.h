@@ -6,7 +6,7 @@
 namespace qmill {
 
 // Registers the built-in passes. Run them by name with RunPass.
-absl::Status RegisterTransforms(Registry& registry);
+QMILL_API absl::Status RegisterTransforms(Registry& registry);
 
 }  // namespace qmill
 

@@ -13,15 +13,16 @@ namespace qmill {
 inline constexpr uint32_t kQmFormatVersion = 1;
 
 // Registers the format "qm".
-absl::Status RegisterNative(Registry& registry);
+QMILL_API absl::Status RegisterNative(Registry& registry);
 
 // The same graph always gives the same bytes.
-absl::StatusOr<std::string> SerializeQm(const Graph& graph);
+QMILL_API absl::StatusOr<std::string> SerializeQm(const Graph& graph);
 
 // Checks the version, the checksum, the structure and every node. `bytes` must
 // be aligned to 8.
-absl::StatusOr<Graph> ParseQm(absl::string_view bytes, const Registry& registry,
-                              const ReadOptions& options = {});
+QMILL_API absl::StatusOr<Graph> ParseQm(absl::string_view bytes,
+                                        const Registry& registry,
+                                        const ReadOptions& options = {});
 
 }  // namespace qmill
 

@@ -6,7 +6,7 @@
 namespace qmill {
 
 // Registers the format "netron": JSON that the Netron viewer draws.
-absl::Status RegisterNetron(Registry& registry);
+QMILL_API absl::Status RegisterNetron(Registry& registry);
 
 }  // namespace qmill
 

@@ -7,7 +7,7 @@ namespace qmill {
 
 // Registers the format "onnx", which ReadModel then uses for .onnx files.
 // WriteModel writes it as QDQ.
-absl::Status RegisterOnnx(Registry& registry);
+QMILL_API absl::Status RegisterOnnx(Registry& registry);
 
 }  // namespace qmill
 

@@ -2,24 +2,16 @@
 #define QMILL_SERIALIZERS_REPORT_REPORT_H_
 
 #include <string>
-#include <vector>
 
-#include "qmill/analysis/layer_errors.h"
+#include "qmill/ir/findings.h"
+#include "qmill/ir/graph.h"
 
 namespace qmill {
 
-// What was measured of a quantized model, against its float model.
-struct Findings {
-  // As the user knows the files.
-  std::string model_name;
-  std::string reference_name;
-  Evaluation evaluation;
-  std::vector<LayerError> layers;
-};
-
-// One HTML page, with no scripts and nothing to fetch.
-absl::StatusOr<std::string> RenderReport(const Graph& quantized,
-                                         const Findings& findings);
+// One HTML page, with no scripts and nothing to fetch. `findings` are those of
+// `quantized`, with an evaluation against the float model.
+QMILL_API absl::StatusOr<std::string> RenderReport(const Graph& quantized,
+                                                   const Findings& findings);
 
 }  // namespace qmill
 

@@ -7,7 +7,7 @@ namespace qmill {
 
 // Registers the format "tflite", for ReadModel and WriteModel, and the pass
 // "match-tflite". The writer's option `channels_last` needs the transforms.
-absl::Status RegisterTflite(Registry& registry);
+QMILL_API absl::Status RegisterTflite(Registry& registry);
 
 }  // namespace qmill
 

@@ -6,7 +6,7 @@
 namespace qmill {
 
 // Registers the format "tosa", which reads and writes TOSA 1.0 and 0.80.
-absl::Status RegisterTosa(Registry& registry);
+QMILL_API absl::Status RegisterTosa(Registry& registry);
 
 }  // namespace qmill
 

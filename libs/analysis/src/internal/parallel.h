@@ -1,5 +1,5 @@
-#ifndef QMILL_ANALYSIS_PARALLEL_H_
-#define QMILL_ANALYSIS_PARALLEL_H_
+#ifndef QMILL_ANALYSIS_INTERNAL_PARALLEL_H_
+#define QMILL_ANALYSIS_INTERNAL_PARALLEL_H_
 
 #include <cstdint>
 #include <functional>
@@ -31,4 +31,4 @@ absl::Status ForEachBatch(
 
 }  // namespace qmill
 
-#endif  // QMILL_ANALYSIS_PARALLEL_H_
+#endif  // QMILL_ANALYSIS_INTERNAL_PARALLEL_H_

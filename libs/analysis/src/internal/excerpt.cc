@@ -1,4 +1,4 @@
-#include "qmill/analysis/excerpt.h"
+#include "internal/excerpt.h"
 
 #include <fnmatch.h>
 

@@ -1,4 +1,4 @@
-#include "qmill/analysis/parallel.h"
+#include "internal/parallel.h"
 
 #include <algorithm>
 #include <atomic>

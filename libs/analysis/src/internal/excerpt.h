@@ -1,5 +1,5 @@
-#ifndef QMILL_ANALYSIS_EXCERPT_H_
-#define QMILL_ANALYSIS_EXCERPT_H_
+#ifndef QMILL_ANALYSIS_INTERNAL_EXCERPT_H_
+#define QMILL_ANALYSIS_INTERNAL_EXCERPT_H_
 
 #include <functional>
 #include <string>
@@ -32,4 +32,4 @@ std::vector<std::string> GlobsOfNodes(const Graph& graph);
 
 }  // namespace qmill
 
-#endif  // QMILL_ANALYSIS_EXCERPT_H_
+#endif  // QMILL_ANALYSIS_INTERNAL_EXCERPT_H_

@@ -1,5 +1,5 @@
-#ifndef QMILL_ANALYSIS_HISTOGRAM_H_
-#define QMILL_ANALYSIS_HISTOGRAM_H_
+#ifndef QMILL_ANALYSIS_INTERNAL_HISTOGRAM_H_
+#define QMILL_ANALYSIS_INTERNAL_HISTOGRAM_H_
 
 #include <cfloat>
 #include <cstdint>
@@ -63,4 +63,4 @@ class Histogram {
 
 }  // namespace qmill
 
-#endif  // QMILL_ANALYSIS_HISTOGRAM_H_
+#endif  // QMILL_ANALYSIS_INTERNAL_HISTOGRAM_H_

@@ -1,4 +1,4 @@
-#include "qmill/analysis/histogram.h"
+#include "internal/histogram.h"
 
 #include <algorithm>
 #include <array>

@@ -1,0 +1,47 @@
+#include "internal/batches.h"
+
+#include <algorithm>
+
+namespace qmill {
+
+int64_t Peak(absl::Span<const float> values, int64_t sample, int64_t samples) {
+  const size_t size = values.size() / samples;
+  const absl::Span<const float> scores = values.subspan(sample * size, size);
+  return std::ranges::max_element(scores) - scores.begin();
+}
+
+std::vector<float> RealSamples(const Tensor& output, const Batch& batch) {
+  std::vector<float> values = output.Real();
+  if (values.size() % batch.capacity == 0) {
+    values.resize(values.size() / batch.capacity * batch.samples);
+  }
+  return values;
+}
+
+absl::StatusOr<std::vector<Tensor>> InputsFor(const Graph& graph,
+                                              const Batch& batch) {
+  QMILL_REQUIRE(graph.inputs().size() == batch.inputs.size(),
+                "the two models have different numbers of inputs");
+  std::vector<Tensor> inputs = batch.inputs;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const TensorType& type = graph.inputs()[i]->tensor();
+    QMILL_REQUIRE(type.elements() == inputs[i].size(), "the two models take ",
+                  ToString(inputs[i].shape()), " and ", ToString(type.shape));
+    if (type != inputs[i].type()) {
+      const Tensor& real =
+          batch.unrounded.empty() ? inputs[i] : batch.unrounded[i];
+      inputs[i] = Tensor::FromReal(type, real.Real());
+    }
+  }
+  return inputs;
+}
+
+int64_t CountCorrect(absl::Span<const float> scores, const Batch& batch) {
+  int64_t correct = 0;
+  for (int64_t s = 0; s < std::ssize(batch.labels); ++s) {
+    if (Peak(scores, s, batch.samples) == batch.labels[s]) ++correct;
+  }
+  return correct;
+}
+
+}  // namespace qmill
