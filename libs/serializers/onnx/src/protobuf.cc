@@ -151,7 +151,7 @@ int64_t StandardOpset(const Proto& proto, int64_t fallback) {
   return fallback;
 }
 
-// Fields that are newer than the message classes, which keep their bytes.
+// Fields that older message classes do not know, and keep as bytes.
 constexpr int kNodeOverload = 8;
 constexpr int kFunctionDefaults = 11;
 constexpr int kFunctionOverload = 13;
@@ -163,10 +163,27 @@ std::vector<std::string> NewerField(const Proto& proto, int number) {
     const auto& field = proto.unknown_fields().field(i);
     if (field.number() == number &&
         field.type() == google::protobuf::UnknownField::TYPE_LENGTH_DELIMITED) {
-      values.push_back(field.length_delimited());
+      values.emplace_back(field.length_delimited());
     }
   }
   return values;
+}
+
+template <typename Proto>
+std::string OverloadOf(const Proto& proto, int number) {
+  if constexpr (requires { proto.overload(); }) return proto.overload();
+  return absl::StrJoin(NewerField(proto, number), "");
+}
+
+template <typename Proto>
+std::vector<std::string> SerializedDefaults(const Proto& function) {
+  std::vector<std::string> defaults = NewerField(function, kFunctionDefaults);
+  if constexpr (requires { function.attribute_proto(); }) {
+    for (const AttributeProto& attribute : function.attribute_proto()) {
+      defaults.push_back(attribute.SerializeAsString());
+    }
+  }
+  return defaults;
 }
 
 // The tensors that a graph reads and does not define.
@@ -213,7 +230,7 @@ struct RecordReader {
   absl::StatusOr<Attributes> ReadDefaults(
       const onnx::FunctionProto& function) const {
     Attributes defaults;
-    for (const std::string& bytes : NewerField(function, kFunctionDefaults)) {
+    for (const std::string& bytes : SerializedDefaults(function)) {
       AttributeProto attribute;
       QMILL_REQUIRE(attribute.ParseFromString(bytes),
                     "the default of an attribute is damaged");
@@ -226,7 +243,7 @@ struct RecordReader {
   NodeRecord ReadNode(const onnx::NodeProto& node) const {
     NodeRecord record{
         .op = QualifiedName(node.domain(), node.op_type()),
-        .overload = absl::StrJoin(NewerField(node, kNodeOverload), ""),
+        .overload = OverloadOf(node, kNodeOverload),
         .name = node.name(),
         .inputs = {node.input().begin(), node.input().end()},
         .outputs = {node.output().begin(), node.output().end()},
@@ -330,8 +347,8 @@ absl::StatusOr<SourceModel> ParseModel(const ModelFile& file) {
   }
   for (const onnx::FunctionProto& function : proto->functions()) {
     model.functions[{QualifiedName(function.domain(), function.name()),
-                     absl::StrJoin(NewerField(function, kFunctionOverload),
-                                   "")}] = reader.ReadFunction(function);
+                     OverloadOf(function, kFunctionOverload)}] =
+        reader.ReadFunction(function);
   }
   return model;
 }
