@@ -10,4 +10,3 @@ qmill_add_library(ir VERSION 0.1.0
     ops/pooling.cc ops/reduction.cc ops/resize.cc ops/softmax.cc
     ops/strided_copy.cc ops/structure.cc ops/layer_norm.cc ops/prelu.cc
     ops/table.cc ops/unary.cc)
-target_link_libraries(qmill_ir PRIVATE absl::flat_hash_map absl::flat_hash_set)

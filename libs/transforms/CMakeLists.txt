@@ -10,7 +10,6 @@ qmill_add_library(transforms VERSION 0.1.0
     quantize/mixed_precision.cc quantize/plan.cc quantize/quantize.cc
     quantize/replay.cc quantize/scheme.cc quantize/scorer.cc
   USES ir analysis)
-target_link_libraries(qmill_transforms PRIVATE absl::flat_hash_map)
 qmill_use_internals(qmill_transforms analysis)
 
 # Their loops over channels are written to be vectorized.

@@ -1,9 +1,9 @@
 #include "qmill/ir/builder.h"
 
+#include <unordered_map>
+#include <unordered_set>
 #include <utility>
 
-#include "absl/container/flat_hash_map.h"
-#include "absl/container/flat_hash_set.h"
 #include "qmill/ir/registry.h"
 #include "qmill/ir/requantization.h"
 #include "verifier.h"
@@ -29,6 +29,7 @@ void WidenToSchema(const OpDef& op, Attributes& attributes) {
 
 }  // namespace
 
+// Abseil's hash tables would be left corrupt if memory ran out as they grew.
 class GraphBuilder::Names {
  public:
   void Reserve(const std::string& name) { reserved_.insert(name); }
@@ -44,9 +45,9 @@ class GraphBuilder::Names {
   }
 
  private:
-  absl::flat_hash_set<std::string> used_;
-  absl::flat_hash_set<std::string> reserved_;
-  absl::flat_hash_map<std::string, int64_t> suffixes_;
+  std::unordered_set<std::string> used_;
+  std::unordered_set<std::string> reserved_;
+  std::unordered_map<std::string, int64_t> suffixes_;
 };
 
 GraphBuilder::GraphBuilder(const Registry& registry)

@@ -1,7 +1,7 @@
 #include <algorithm>
+#include <unordered_map>
 #include <utility>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
@@ -76,7 +76,7 @@ class Parser {
   int64_t line() const { return 1 + std::count(text_.data(), taken_, '\n'); }
 
  private:
-  using Scope = absl::flat_hash_map<std::string, const Node*>;
+  using Scope = std::unordered_map<std::string, const Node*>;
 
   char Peek() {
     while (true) {

@@ -1,8 +1,8 @@
 #include "verifier.h"
 
 #include <array>
+#include <unordered_set>
 
-#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_join.h"
 
 namespace qmill {
@@ -69,7 +69,7 @@ absl::Status VerifyAtDepth(const Graph& graph, int depth) {
   QMILL_REQUIRE(depth <= kMaxNesting, "graphs nest more than ", kMaxNesting,
                 " deep");
   QMILL_REQUIRE(!graph.nodes().empty(), "the graph is empty");
-  absl::flat_hash_set<absl::string_view> names;
+  std::unordered_set<std::string_view> names;
   for (const Node* node : graph.nodes()) {
     QMILL_REQUIRE(names.insert(node->name()).second, "two nodes are named '",
                   node->name(), "'");

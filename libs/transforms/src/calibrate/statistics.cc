@@ -6,8 +6,8 @@
 #include <cstring>
 #include <mutex>
 #include <numeric>
+#include <unordered_map>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/strings/strip.h"
 #include "internal/parallel.h"
 #include "qmill/ir/file.h"
@@ -196,7 +196,7 @@ class Gatherer {
   const Graph& graph_;
   const bool with_bins_;
   PassContext& context_;
-  absl::flat_hash_map<absl::string_view, const Node*> by_name_;
+  std::unordered_map<std::string_view, const Node*> by_name_;
   std::vector<std::mutex> locks_;
   std::vector<Worker> workers_;
   Statistics result_;
