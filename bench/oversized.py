@@ -122,6 +122,8 @@ def onnx_files() -> Iterator[tuple[str, bytes, str]]:
     # Protobuf merges a field that comes again.
     more = onnx.ModelProto(graph=onnx.GraphProto(node=[relu] * 1000))
     yield "nodes.onnx", model + more.SerializeToString() * 1000, "1000000 nodes"
+    function = onnx.ModelProto(functions=[onnx.FunctionProto(node=[relu] * 1000)])
+    yield "functions.onnx", model + function.SerializeToString() * 1000, "1000000 nodes"
     yield (
         "tensor.onnx",
         onnx_model([relu], [1 << 31, 1 << 31]).SerializeToString(),
@@ -129,7 +131,7 @@ def onnx_files() -> Iterator[tuple[str, bytes, str]]:
     )
     yield "rank.onnx", onnx_model([relu], [1] * 9).SerializeToString(), "rank 9"
     yield "nesting.onnx", onnx_calls(40, 1), "more than 32 deep"
-    yield "calls.onnx", onnx_calls(30, 2), "more than 500000 nodes"
+    yield "calls.onnx", onnx_calls(30, 2), "more than 150000 nodes"
     count = helper.make_node("Range", ["start", "end", "step"], ["y"])
     bounds = {"start": np.array(0), "end": np.array(1 << 28), "step": np.array(1)}
     yield (

@@ -105,7 +105,12 @@ def test_a_library_includes_and_asks_for_only_what_it_may(library):
 def test_public_headers_need_only_ir_and_abseil(library):
     headers = includes_in(folder_of(library) / "include")
     assert set(map(owner_of, headers)) <= {"absl", "qmill_ir", f"qmill_{library}"}
-    # Its hash tables do not work across two copies of Abseil.
+
+
+def test_nothing_uses_abseils_hash_tables():
+    """They are left corrupt if memory runs out, and fail across two copies."""
+    headers = includes_in(ROOT / "libs") | includes_in(ROOT / "plugins")
+    assert "absl/status/status.h" in headers
     assert not any(header.startswith("absl/container") for header in headers)
 
 

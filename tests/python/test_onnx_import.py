@@ -335,7 +335,7 @@ def test_calls_that_multiply_without_end_are_an_error(qmill):
         text += (
             f"{header} F{i + 1} (x) => (y) {{ a = local.F{i}(x) y = local.F{i}(a) }}"
         )
-    assert "come to more than 500000 nodes" in qmill.error(parse(text))
+    assert "come to more than 150000 nodes" in qmill.error(parse(text))
 
 
 @pytest.mark.parametrize("raw", [True, False])

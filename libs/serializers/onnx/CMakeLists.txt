@@ -3,7 +3,7 @@ qmill_add_library(onnx VERSION 0.1.0 FOLDER serializers/onnx
     convert_attention.cc convert_control.cc convert_einsum.cc convert_indexing.cc
     convert_math.cc convert_recurrent.cc convert_reduction.cc convert_resize.cc
     convert_shape.cc convert_window.cc
-    graph_walker.cc importer.cc protobuf.cc source_node.cc
+    graph_walker.cc importer.cc node_count.cc protobuf.cc source_node.cc
     export/converters.cc export/graph_writer.cc export/target_model.cc
     quantized/converters.cc quantized/recover_integers.cc
   USES ir

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 
 #include "absl/strings/ascii.h"
 #include "common/flatbuffer_limits.h"
@@ -106,8 +107,13 @@ class Reader {
   template <typename Result, typename List>
   Result Numbers(const List* list) {
     if (list == nullptr) return {};
-    return list->wide() != nullptr ? Copy<Result>(list->wide())
-                                   : Copy<Result>(list->narrow());
+    const auto* wide = list->wide();
+    if (wide == nullptr) return Copy<Result>(list->narrow());
+    if (!Afford(wide) || wide->size() == 0) return {};
+    // The verifier does not check that 64-bit elements are aligned.
+    Result numbers(wide->size());
+    std::memcpy(numbers.data(), wide->Data(), BytesOf(wide));
+    return numbers;
   }
   std::vector<std::string> Texts(
       const flatbuffers::Vector<flatbuffers::Offset<flatbuffers::String>>*

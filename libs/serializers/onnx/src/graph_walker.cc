@@ -8,7 +8,7 @@ namespace qmill::onnx_import {
 namespace {
 
 // Calls and loops multiply, so a small file could otherwise ask for any number.
-constexpr int64_t kMaxNestedNodes = 500'000;
+constexpr int64_t kMaxNestedNodes = 150'000;
 
 std::string NameOf(const NodeRecord& node) {
   return node.name.empty() && !node.outputs.empty() ? node.outputs[0]
@@ -140,16 +140,23 @@ absl::StatusOr<Values> GraphWalker::FindAll(
   return values;
 }
 
+absl::Status GraphWalker::CountNested(const Scope& scope) {
+  // A node may become none, or thousands.
+  QMILL_REQUIRE(
+      scope.depth == 0 ||
+          std::max(++nested_nodes_, scope.builder.size()) <= kMaxNestedNodes,
+      "functions and loops come to more than ", kMaxNestedNodes, " nodes");
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Values> GraphWalker::Walk(
     Scope scope, const std::vector<std::string>& outputs) {
   QMILL_REQUIRE(scope.depth < kMaxNesting,
                 "functions and graphs nest more than ", kMaxNesting, " deep");
+  // A loop adds nodes for each trip, even if its body has none.
+  QMILL_RETURN_IF_ERROR(CountNested(scope));
   for (const NodeRecord* node : NeededNodes(scope.graph, outputs)) {
-    // A node may become none, or thousands.
-    QMILL_REQUIRE(
-        scope.depth == 0 ||
-            std::max(++nested_nodes_, scope.builder.size()) <= kMaxNestedNodes,
-        "functions and loops come to more than ", kMaxNestedNodes, " nodes");
+    QMILL_RETURN_IF_ERROR(CountNested(scope));
     QMILL_RETURN_IF_ERROR(
         InContext(Convert(scope, *node), node->op, " '", NameOf(*node), "'"));
   }

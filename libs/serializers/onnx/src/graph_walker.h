@@ -51,6 +51,7 @@ class GraphWalker {
   static NodeOr Find(Scope& scope, const std::string& name);
   static absl::StatusOr<Values> FindAll(Scope& scope,
                                         const std::vector<std::string>& names);
+  absl::Status CountNested(const Scope& scope);
   absl::StatusOr<Values> Walk(Scope scope,
                               const std::vector<std::string>& outputs);
   absl::Status Convert(Scope& scope, const NodeRecord& record);

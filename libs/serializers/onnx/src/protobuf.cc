@@ -8,6 +8,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "common/node_limit.h"
+#include "node_count.h"
 #include "source_model.h"
 
 namespace qmill::onnx_import {
@@ -329,14 +330,13 @@ absl::StatusOr<ScalarType> ScalarTypeOf(int64_t onnx_type) {
 }
 
 absl::StatusOr<SourceModel> ParseModel(const ModelFile& file) {
+  QMILL_RETURN_IF_ERROR(CheckNodeCount(CountNodes(file.bytes)));
   const auto proto = std::make_shared<onnx::ModelProto>();
   const bool parsed = proto->ParseFromString(file.bytes);
   // A file that is cut between two fields parses, and lacks the later ones.
   QMILL_REQUIRE(parsed && proto->graph().output_size() > 0 &&
                     proto->opset_import_size() > 0,
                 "this is not a whole ONNX model; it may be truncated");
-
-  QMILL_RETURN_IF_ERROR(CheckNodeCount(proto->graph().node_size()));
 
   const RecordReader reader{proto, file.path.parent_path()};
   SourceModel model{.opset = StandardOpset(*proto, 0),
