@@ -17,6 +17,9 @@ TOO_MANY = 1_000_001
 MIB = 1 << 20
 IDENTITY = "graph { %x = placeholder() : float32[1,1,4,4] return %x }"
 
+# A name, the content, and a part of the error.
+Files = Iterator[tuple[str, bytes | str, str]]
+
 
 @dataclass
 class Case:
@@ -116,7 +119,7 @@ def onnx_calls(depth: int, calls: int) -> bytes:
     return bytes(model.SerializeToString())
 
 
-def onnx_files() -> Iterator[tuple[str, bytes, str]]:
+def onnx_files() -> Files:
     relu = helper.make_node("Relu", ["x"], ["y"])
     model = onnx_model([relu], [1]).SerializeToString()
     # Protobuf merges a field that comes again.
@@ -141,7 +144,7 @@ def onnx_files() -> Iterator[tuple[str, bytes, str]]:
     )
 
 
-def text_files() -> Iterator[tuple[str, str, str]]:
+def text_files() -> Files:
     start = "graph { %x = placeholder() : "
     nodes = "".join(f"%{i} = abs(%x)\n" for i in range(TOO_MANY))
     yield "nodes.qmir", f"{start}float32[1] {nodes} return %x }}", "1000000 nodes"
@@ -160,7 +163,7 @@ def text_files() -> Iterator[tuple[str, str, str]]:
     )
 
 
-def yaml_files() -> Iterator[tuple[str, str, str]]:
+def yaml_files() -> Files:
     levels = "".join(f"- &a{i + 1} [{f'*a{i},' * 9}]\n" for i in range(12))
     yield "aliases.yaml", f"passes:\n- &a0 [x]\n{levels}", "200000 values"
     yield (
@@ -188,7 +191,7 @@ def npz_claiming(content: bytes, size: int) -> bytes:
     return file.getvalue()
 
 
-def data_files() -> Iterator[tuple[str, bytes, str]]:
+def data_files() -> Files:
     yield "rank.npy", npy_header((1,) * 33) + bytes(4), "32 axes"
     yield "claim.npy", npy_header((1 << 40, 1 << 40)), "too short"
     yield "size.npz", npz_claiming(npy_header((1, 4, 4)), 1 << 50), "1 TiB"

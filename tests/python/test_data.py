@@ -214,6 +214,9 @@ def test_pitfall_21_calibration_memory_does_not_grow_with_the_samples(tmp_path):
             "-o",
             os.devnull,
         ]
-        return int(subprocess.check_output([sys.executable, "-c", measure, *command]))
+        # ASan would hold on to what is freed.
+        env = os.environ | {"ASAN_OPTIONS": "quarantine_size_mb=0:thread_local_quarantine_size_kb=0"}
+        measured = [sys.executable, "-c", measure, *command]
+        return int(subprocess.check_output(measured, env=env))
 
     assert peak(2000) < 1.1 * peak(50)

@@ -267,7 +267,7 @@ ValueOr Pool(const char* op, const Site& site) {
       kCutOrSplit);
   if (site.node.Is("avg_pool")) {
     // Beyond this, TOSA's reciprocal of the count rounds some sums otherwise.
-    const int64_t most = int64_t{1} << (29 - BitsOf(x->scalar()));
+    const int64_t most = (int64_t{1} << 29) >> BitsOf(x->scalar());
     QMILL_REQUIRE(IsFloat(x->scalar()) || window.taps() <= most,
                   "TOSA averages at most ", most,
                   " such values exactly; change quantize.overrides to keep it "
