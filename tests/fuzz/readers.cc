@@ -76,6 +76,23 @@ std::string FaultInRunning(const Graph& graph) {
              : "";
 }
 
+const TempFolder& Scratch() {
+  static const TempFolder folder;
+  return folder;
+}
+
+std::string FaultInUsing(const Graph& graph) {
+  const auto saved = SerializeQm(graph);
+  std::string fault =
+      Unexpected("saving", saved.ok() ? ParseQm(*saved, Everything()).status()
+                                      : saved.status());
+  fault += FaultInRunning(graph);
+  for (const char* format : {"onnx", "text", "tflite", "tosa"}) {
+    fault += Unforeseen(WriteModel(graph, format, Scratch() / "exported"));
+  }
+  return fault;
+}
+
 std::string FaultInModel(absl::string_view format, std::string bytes) {
   const FormatDef& reader = *Check(Everything().Find<FormatDef>(format));
   const ModelFile file{"/nonexistent/model", std::move(bytes)};
@@ -84,19 +101,12 @@ std::string FaultInModel(absl::string_view format, std::string bytes) {
   std::string fault = Unexpected("verifying", Verify(*graph));
   if (!fault.empty() || !IsQuickToRun(*graph)) return fault;
 
-  const auto saved = SerializeQm(*graph);
-  fault =
-      Unexpected("saving", saved.ok() ? ParseQm(*saved, Everything()).status()
-                                      : saved.status());
-  if (fault.empty()) fault = FaultInRunning(*graph);
+  fault = FaultInUsing(*graph);
   if (!fault.empty()) return fault;
-  PassContext context;
-  return Unforeseen(RunPass("simplify", *graph, context).status());
-}
-
-std::filesystem::path Saved(const std::string& name, const std::string& bytes) {
-  static const TempFolder folder;
-  return folder.Write(name, bytes);
+  MemoryData data = MemoryData::Random(*graph, 1);
+  const auto compiled = Compile(*graph, "int8", {}, &data);
+  return compiled.ok() ? FaultInUsing(*compiled)
+                       : Unforeseen(compiled.status());
 }
 
 std::string FaultInArrays(const std::string& bytes) {
@@ -107,7 +117,7 @@ std::string FaultInArrays(const std::string& bytes) {
       Parse("%a = placeholder() : float16[1,4] %b = placeholder() : bool[1,4] "
             "return %a")};
   const auto path =
-      Saved(bytes.starts_with("PK") ? "data.npz" : "data.npy", bytes);
+      Scratch().Write(bytes.starts_with("PK") ? "data.npz" : "data.npy", bytes);
   for (const Graph& model : models) {
     const auto data = OpenData(path, model);
     std::string fault = Unforeseen(data.status());
@@ -126,7 +136,8 @@ std::string FindFault(absl::string_view reader, std::string bytes) {
   if (reader == "arrays") return FaultInArrays(bytes);
   if (reader == "pipeline") {
     return Unforeseen(
-        Pipeline::Load(Saved("pipeline.yaml", bytes), Plugins()).status());
+        Pipeline::Load(Scratch().Write("pipeline.yaml", bytes), Plugins())
+            .status());
   }
   if (reader == "qm") RepairChecksum(bytes);
   return FaultInModel(reader, std::move(bytes));

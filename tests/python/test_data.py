@@ -215,7 +215,9 @@ def test_pitfall_21_calibration_memory_does_not_grow_with_the_samples(tmp_path):
             os.devnull,
         ]
         # ASan would hold on to what is freed.
-        env = os.environ | {"ASAN_OPTIONS": "quarantine_size_mb=0:thread_local_quarantine_size_kb=0"}
+        env = os.environ | {
+            "ASAN_OPTIONS": "quarantine_size_mb=0:thread_local_quarantine_size_kb=0"
+        }
         measured = [sys.executable, "-c", measure, *command]
         return int(subprocess.check_output(measured, env=env))
 
