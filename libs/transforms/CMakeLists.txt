@@ -12,8 +12,9 @@ qmill_add_library(transforms VERSION 0.1.0
   USES ir analysis)
 qmill_use_internals(qmill_transforms analysis)
 
-# Their loops over channels are written to be vectorized.
+# Their loops over channels are written to be vectorized. g++ 12 can crash on a
+# header that was precompiled at another level.
 set_source_files_properties(
   src/calibrate/statistics.cc src/equalize/equalize.cc src/equalize/gains.cc
   src/quantize/accumulator.cc src/quantize/fit.cc src/quantize/matrix.cc
-  PROPERTIES COMPILE_OPTIONS -O3)
+  PROPERTIES COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <thread>
 
+#include "absl/base/config.h"
 #include "qmill/analysis/liveness.h"
 #include "qmill/backends/memory_plan.h"
 #include "support/support.h"
@@ -15,7 +16,8 @@ std::atomic<int64_t> allocations = 0;
 
 }  // namespace
 
-// Counts every plain allocation of the process.
+// Counts every plain allocation of the process. TSan lets none replace its own.
+#ifndef ABSL_HAVE_THREAD_SANITIZER
 [[gnu::noinline]] void* operator new(size_t size) {
   ++allocations;
   return std::malloc(size == 0 ? 1 : size);
@@ -30,6 +32,7 @@ std::atomic<int64_t> allocations = 0;
 [[gnu::noinline]] void operator delete(void* memory, size_t) noexcept {
   std::free(memory);
 }
+#endif
 
 namespace qmill::test {
 namespace {
@@ -42,6 +45,7 @@ Graph Example() {
 }
 
 TEST(Session, RunsWithoutAllocating) {
+  if (allocations == 0) GTEST_SKIP() << "this build cannot count allocations";
   if (AvailableIsas().size() == 1)
     GTEST_SKIP() << "this CPU has no vector kernels";
   for (const Graph& graph :
@@ -152,15 +156,16 @@ TEST(MemoryPlan, LiveTensorsNeverOverlap) {
     }
     const Graph graph = Check(builder.Finish(nodes.back()));
     const Liveness live = AnalyzeLiveness(graph);
-    const MemoryPlan plan = PlanMemory(graph);
+    const int64_t slack = round % 2 * 64;
+    const MemoryPlan plan = PlanMemory(graph, 64, slack);
     for (size_t a = 0; a < nodes.size(); ++a) {
       const int64_t start = plan.places[a][0].offset;
       ASSERT_LE(start + live.buffers[a].bytes, plan.arena_bytes);
       for (int64_t b = a + 1;
            b <= std::min(live.buffers[a].last, std::ssize(nodes) - 1); ++b) {
         const int64_t other = plan.places[b][0].offset;
-        ASSERT_TRUE(start + live.buffers[a].bytes <= other ||
-                    other + live.buffers[b].bytes <= start);
+        ASSERT_TRUE(start + live.buffers[a].bytes + slack <= other ||
+                    other + live.buffers[b].bytes + slack <= start);
       }
     }
   }

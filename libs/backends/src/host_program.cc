@@ -73,7 +73,8 @@ absl::StatusOr<std::shared_ptr<const HostProgram>> CompileForHost(
   return Guarded([&]() -> absl::StatusOr<std::shared_ptr<const HostProgram>> {
     QMILL_ASSIGN_OR_RETURN(Graph flat, InlineRegions(graph));
     QMILL_RETURN_IF_ERROR(Rewriter::Apply(flat, WidenHalfFloats).status());
-    MemoryPlan memory = PlanMemory(flat);
+    // Kernels read past an operand's end, where no other thread may be writing.
+    MemoryPlan memory = PlanMemory(flat, /*alignment=*/64, kTensorSlack);
     QMILL_REQUIRE(memory.arena_bytes <= kMaxWorkingBytes,
                   "the live tensors are over the limit of ",
                   kMaxWorkingBytes >> 30, " GiB");

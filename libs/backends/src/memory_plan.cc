@@ -62,11 +62,13 @@ class Allocator {
 
 }  // namespace
 
-MemoryPlan PlanMemory(const Graph& graph, int64_t alignment) {
+MemoryPlan PlanMemory(const Graph& graph, int64_t alignment, int64_t slack) {
   const Liveness live = AnalyzeLiveness(graph);
   alignment = std::max<int64_t>(alignment, 1);
+  slack = std::max<int64_t>(slack, 0);
   const auto padded = [&](int64_t buffer) {
-    return (live.buffers[buffer].bytes + alignment - 1) / alignment * alignment;
+    const int64_t bytes = live.buffers[buffer].bytes + slack;
+    return (bytes + alignment - 1) / alignment * alignment;
   };
   std::vector<Ints> starting(graph.nodes().size() + 1);
   std::vector<Ints> ending(starting.size());

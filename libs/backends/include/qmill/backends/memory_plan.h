@@ -21,8 +21,10 @@ struct MemoryPlan {
 };
 
 // Lays the graph's tensors out in one arena, reusing the memory of dead ones. A
-// result never overlaps an operand, unless it is a view of it.
-QMILL_API MemoryPlan PlanMemory(const Graph& graph, int64_t alignment = 64);
+// result never overlaps an operand, unless it is a view of it. No live tensor
+// lies in the `slack` bytes after another.
+QMILL_API MemoryPlan PlanMemory(const Graph& graph, int64_t alignment = 64,
+                                int64_t slack = 0);
 
 }  // namespace qmill
 
