@@ -27,7 +27,8 @@ done
 fuzz() {
   local folder=build/fuzz/$2
   if "build/sanitize/bin/fuzz_$2" "$folder/inputs" -max_total_time="$1" -max_len=16384 \
-    -timeout=20 -artifact_prefix="$folder/findings/" 2>"$folder/log"; then
+    -timeout=20 -entropic_scale_per_exec_time=1 \
+    -artifact_prefix="$folder/findings/" 2>"$folder/log"; then
     echo "$2: $(tail -n 1 "$folder/log")"
   else
     echo "$2: failed; see $folder/log"
