@@ -137,8 +137,9 @@ TEST(Session, KeepsTheScalesOfRegionsAndTupleItems) {
       }
       %y = tuple(%item, %same)
       return %y)");
-  const std::vector<Tensor> outputs =
-      Tuned(graph, {Tensor::FromInts(graph.inputs()[0]->tensor(), {3})});
+  const Tensor x = Tensor::FromInts(graph.inputs()[0]->tensor(), {3});
+  const std::vector<Tensor> outputs = Tuned(graph, {x});
+  EXPECT_EQ(outputs, Reference(graph, {x}));
   EXPECT_THAT(outputs[0].Real(), ::testing::ElementsAre(6));
   EXPECT_THAT(outputs[1].Real(), ::testing::ElementsAre(12));
 }
