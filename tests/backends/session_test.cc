@@ -126,24 +126,6 @@ TEST(Session, RefusesWrongInputsAndUnknownIsas) {
   EXPECT_THAT(ErrorOf(CompileForHost(graph, "mmx")), HasSubstr("scalar"));
 }
 
-TEST(Session, KeepsTheScalesOfRegionsAndTupleItems) {
-  const Graph graph = Parse(R"(
-      %x = placeholder() : int8[1]<1:0>
-      %pair = tuple(%x, %x)
-      %item = tuple_get_item(%pair) {index = 0} : int8[1]<2:0>
-      %same = region(%x) : int8[1]<4:0> on ev graph {
-        %in = placeholder() : int8[1]<1:0>
-        return %in
-      }
-      %y = tuple(%item, %same)
-      return %y)");
-  const Tensor x = Tensor::FromInts(graph.inputs()[0]->tensor(), {3});
-  const std::vector<Tensor> outputs = Tuned(graph, {x});
-  EXPECT_EQ(outputs, Reference(graph, {x}));
-  EXPECT_THAT(outputs[0].Real(), ::testing::ElementsAre(6));
-  EXPECT_THAT(outputs[1].Real(), ::testing::ElementsAre(12));
-}
-
 TEST(MemoryPlan, ReusesDeadBuffersAndKeepsViewsAlive) {
   const Graph graph = Parse(R"(
       %x = placeholder() : float32[64]

@@ -109,6 +109,26 @@ TEST(Text, ErrorsGiveTheLineAndTheCause) {
       HasSubstr("128 does not fit int8"));
 }
 
+TEST(Builder, RefusesScalesThatInliningWouldLose) {
+  const std::string x =
+      "%x = placeholder() : int8[1]<1:0> %pair = tuple(%x, %x)";
+  EXPECT_THAT(
+      ParseError(
+          x +
+          "%y = tuple_get_item(%pair) {index = 0} : int8[1]<2:0> return %y"),
+      HasSubstr("but is int8[1]<1"));
+  EXPECT_THAT(ParseError(x + R"(%y = region(%x) : int8[1]<2:0> graph {
+                  %in = placeholder() : int8[1]<1:0> return %in } return %y)"),
+              HasSubstr("but is int8[1]<1"));
+
+  GraphBuilder b(Everything());
+  const Node* input = Check(b.Placeholder("x", TensorType{kInt8, {1}}));
+  EXPECT_THAT(
+      ErrorOf(b.Op("tuple_get_item", {b.Tuple({input})},
+                   {{"index", int64_t{0}}}, Quantization::PerTensor(2, 0))),
+      HasSubstr("cannot change scales"));
+}
+
 TEST(Text, RefusesDeepNestingAndNewerVersions) {
   std::string text;
   for (int i = 0; i < 10'000; ++i) text += "%r = region() graph {";

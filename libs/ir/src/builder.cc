@@ -87,9 +87,11 @@ NodeOr GraphBuilder::Add(NodeSpec spec) {
 }
 
 NodeOr GraphBuilder::AddTyped(NodeSpec spec, const Type& type) {
+  const bool inherits_scales =
+      spec.op == "region" || spec.op == "tuple_get_item";
   if (spec.op == "placeholder") {
     spec.type = type;
-  } else if (!type.is_tuple()) {
+  } else if (!type.is_tuple() && !inherits_scales) {
     spec.quantization = type.elements().front().quantization;
   }
   QMILL_ASSIGN_OR_RETURN(const Node* node, Add(std::move(spec)));

@@ -30,13 +30,7 @@ absl::Status EvaluateWidened(const Evaluate& evaluate, const Node& node,
 
 absl::StatusOr<Tensors> Compute(const Node& node, const Tensors& operands,
                                 const Observer& observer) {
-  if (node.Is("region")) {
-    QMILL_ASSIGN_OR_RETURN(Tensors inner,
-                           EvaluateGraph(node.graph(), operands, observer));
-    // It may have other scales than its graph's result.
-    if (!node.type().is_tuple()) inner[0] = inner[0].View(node.tensor());
-    return inner;
-  }
+  if (node.Is("region")) return EvaluateGraph(node.graph(), operands, observer);
   if (const Tensor* value = node.constant()) return Tensors{*value};
   Tensors results;
   for (const TensorType& type : node.type().elements()) {

@@ -45,14 +45,6 @@ absl::StatusOr<Elements> Inline(const Graph& graph,
         QMILL_ASSIGN_OR_RETURN(value, builder.TupleItems(copy));
       }
     }
-    // A node that is gone now may have given its result other scales.
-    if (!node->type().is_tuple() && value[0]->type() != node->type()) {
-      QMILL_ASSIGN_OR_RETURN(
-          value[0], builder.Add({.op = "reshape",
-                                 .operands = value,
-                                 .attributes = {{"shape", node->shape()}},
-                                 .quantization = node->tensor().quantization}));
-    }
   }
   return values[graph.result().index()];
 }

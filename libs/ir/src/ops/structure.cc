@@ -43,7 +43,15 @@ absl::Status CopyAll(const Node&, Inputs inputs, Outputs outputs) {
   return absl::OkStatus();
 }
 
+// Inlining removes such a node, and would lose them.
+absl::Status CheckNoOwnScales(const Node& node) {
+  QMILL_REQUIRE(node.spec().quantization.empty(),
+                "it cannot change scales; use a reshape or a requantize");
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Type> InferGetItem(const Node& node) {
+  QMILL_RETURN_IF_ERROR(CheckNoOwnScales(node));
   const Type& tuple = node.operand(0).type();
   const int64_t index = node.Int("index");
   QMILL_REQUIRE(
@@ -79,6 +87,7 @@ absl::Status CheckCondition(const Node& condition) {
 }
 
 absl::StatusOr<Type> InferRegion(const Node& node) {
+  QMILL_RETURN_IF_ERROR(CheckNoOwnScales(node));
   QMILL_RETURN_IF_ERROR(CheckCall(node, node.graph()));
   return node.graph().result().type();
 }
