@@ -214,10 +214,9 @@ def test_pitfall_21_calibration_memory_does_not_grow_with_the_samples(tmp_path):
             "-o",
             os.devnull,
         ]
-        # ASan would hold on to what is freed.
-        env = os.environ | {
-            "ASAN_OPTIONS": "quarantine_size_mb=0:thread_local_quarantine_size_kb=0"
-        }
+        # ASan would hold on to freed blocks and stack frames.
+        asan = "quarantine_size_mb=0:detect_stack_use_after_return=0"
+        env = os.environ | {"ASAN_OPTIONS": asan}
         measured = [sys.executable, "-c", measure, *command]
         return int(subprocess.check_output(measured, env=env))
 
