@@ -193,6 +193,20 @@ def test_images_are_fitted_as_pillow_fits_them(mode, tmp_path):
         assert levels.max() <= 6
 
 
+def test_pictures_of_any_size_are_resized(tmp_path):
+    side = 24
+    sizes = [(n, 81 - n) for n in range(1, 81)] + [(1, 1), (3000, 2), (2, 3000)]
+    coarse = np.random.default_rng(2).integers(0, 256, (4, 4), np.uint8)
+    pictures = [Image.fromarray(coarse).resize(size, Image.BICUBIC) for size in sizes]
+    (tmp_path / "pictures").mkdir()
+    for i, picture in enumerate(pictures):
+        picture.save(tmp_path / f"pictures/{i:03}.png")
+    model = identity(tmp_path, f"float32[1,1,{side},{side}]")
+    out = run(model, tmp_path / "pictures", tmp_path)["out0"][:, 0]
+    expected = np.stack([p.resize((side, side), Image.BILINEAR) for p in pictures])
+    assert np.abs(out - expected)[:, 1:-1, 1:-1].max() <= 1
+
+
 def test_pitfall_21_calibration_memory_does_not_grow_with_the_samples(tmp_path):
     # A child's peak includes its parent's, so a small process starts each run.
     measure = (

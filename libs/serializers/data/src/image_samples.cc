@@ -1,8 +1,8 @@
 #include <stb_image.h>
-#include <stb_image_resize.h>
 
 #include "pnm.h"
 #include "qmill/ir/file.h"
+#include "resize_picture.h"
 #include "samples.h"
 
 namespace qmill {
@@ -56,18 +56,10 @@ class ImageFile : public SampleFile {
     QMILL_ASSIGN_OR_RETURN(
         const ImageFit fit,
         ImageFit::Of(options_.resize, height, width, layout_));
-    const auto& [from, to] = fit;
     std::vector<uint8_t> pixels(layout_.height * layout_.width * channels);
-    // A triangle filter that widens as the picture shrinks is Pillow's
-    // bilinear.
-    QMILL_REQUIRE(stbir_resize_uint8_generic(
-                      picture.get() + (from.top * width + from.left) * channels,
-                      from.width, from.height, width * channels,
-                      &pixels[(to.top * layout_.width + to.left) * channels],
-                      to.width, to.height, layout_.width * channels, channels,
-                      STBIR_ALPHA_CHANNEL_NONE, 0, STBIR_EDGE_CLAMP,
-                      STBIR_FILTER_TRIANGLE, STBIR_COLORSPACE_LINEAR, nullptr),
-                  "cannot resize the image");
+    QMILL_RETURN_IF_ERROR(ResizePicture(picture.get(), width, fit.from,
+                                        pixels.data(), layout_.width, fit.to,
+                                        channels));
     return pixels;
   }
 
