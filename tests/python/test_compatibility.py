@@ -1,10 +1,11 @@
 """Files that earlier releases wrote. Those under tests/fixtures never change."""
 
+import gzip
 import re
 
 import numpy as np
 import pytest
-from cli_support import ROOT, qmill, run
+from cli_support import ROOT, qmill, qmill_json, run
 
 FIXTURES = ROOT / "tests/fixtures"
 
@@ -57,3 +58,17 @@ def test_stored_statistics_and_pipelines_stand_in_for_the_data(statistics, tmp_p
     qmill(*command, "-c", data, "-o", tmp_path / "b.qm")
     a, b = (run(tmp_path / name, data, tmp_path)["out0"] for name in ("a.qm", "b.qm"))
     np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "packed", sorted(FIXTURES.glob("*/simplified/*.stats.gz")), ids=name_of
+)
+def test_statistics_of_a_simplified_model_stand_in_for_the_data(packed, tmp_path):
+    name, pipeline = packed.name.split(".")[:2]
+    model, data = packed.with_name(f"{name}.onnx"), packed.with_name("samples.npz")
+    statistics, compiled = tmp_path / "old.stats", tmp_path / "a.qm"
+    statistics.write_bytes(gzip.decompress(packed.read_bytes()))
+    load = f"calibrate.load={statistics}"
+    qmill("compile", model, "-p", pipeline, "--set", load, "-o", compiled)
+    report = qmill_json("eval", compiled, "-d", data, "--against", model)
+    assert report["sqnr_db"] > 24
