@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(qmill VERSION 0.1.0 LANGUAGES C CXX
+project(qmill VERSION 0.2.0 LANGUAGES C CXX
   DESCRIPTION "A quantizing neural-network compiler for edge accelerators")
 
 # Inside another project, that project chooses.

@@ -4,7 +4,7 @@ source "$(dirname "$0")/common.sh"
 
 install_packages "${BUILD_PACKAGES[@]}" clang-22 clang-format-19 clang-tidy-22 git
 install_python
-tracked() { git ls-files --cached --others --exclude-standard "$@"; }
+tracked() { git ls-files --cached --others --exclude-standard "$@" ':!tests/fixtures'; }
 
 tracked -z '*.cc' '*.h' | xargs -0 clang-format-19 --dry-run --Werror
 build/venv/bin/ruff format --check --quiet .

@@ -26,14 +26,16 @@ function(qmill_add_test name)
   gtest_discover_tests(${name}_test TEST_PREFIX ${name}. DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
 endfunction()
 
-qmill_add_test(ir SOURCES ir/arithmetic_test.cc ir/graph_test.cc ir/ops_test.cc)
+qmill_add_test(ir SOURCES
+  ir/arithmetic_test.cc ir/composite_test.cc ir/graph_test.cc ir/ops_test.cc)
 qmill_add_test(transforms SOURCES
   transforms/accuracy_test.cc transforms/analysis_test.cc
   transforms/hoist_test.cc transforms/patterns_test.cc
   transforms/quantize_test.cc transforms/simplify_test.cc)
 qmill_use_internals(transforms_test analysis)
 qmill_add_test(backends SOURCES
-  backends/kernels_test.cc backends/partition_test.cc backends/session_test.cc)
+  backends/facets_test.cc backends/kernels_test.cc backends/partition_test.cc
+  backends/session_test.cc)
 qmill_use_internals(backends_test backends)
 foreach(dependency highway pthreadpool)
   qmill_find_dependency(${dependency} REQUIRED)
@@ -45,7 +47,7 @@ qmill_add_test(corpus SOURCES corpus_test.cc)
 # One source gives a sound plugin, and one for each way of being broken.
 foreach(variant
     mish fails throws throws_number duplicate duplicate_pass taken_name
-    incomplete old_abi other_toolchain new_library next_major absent_library)
+    incomplete old_abi other_toolchain new_library old_library next_major absent_library)
   qmill_add_own_plugin(${variant} test_plugins SOURCES driver/test_plugin.cc USES qmill::ir)
   target_compile_definitions(qmill_plugin_${variant} PRIVATE VARIANT="${variant}")
   add_dependencies(driver_test qmill_plugin_${variant})
@@ -70,7 +72,7 @@ target_link_libraries(kernels_only_registry PRIVATE qmill_test_support)
 # They too are listed here to be linted.
 add_library(examples OBJECT EXCLUDE_FROM_ALL
   ../examples/compile_graph/compile_graph.cc ../examples/plugin/acme.cc
-  ../examples/run_model/run_model.cc)
+  ../examples/run_model/run_model.cc minimal_plugin/minimal.cc)
 qmill_set_options(examples)
 target_link_libraries(examples PRIVATE ${libraries})
 target_compile_definitions(examples PRIVATE QMILL_PREFIX="")

@@ -1,6 +1,6 @@
 cmake_minimum_required(VERSION 3.25)
 project(acme CXX)
 
-find_package(qmill 0.1 REQUIRED COMPONENTS ir)
+find_package(qmill 0.2 REQUIRED COMPONENTS ir backends)
 
-qmill_add_plugin(acme SOURCES acme.cc USES qmill::ir)
+qmill_add_plugin(acme SOURCES acme.cc USES qmill::ir qmill::backends)

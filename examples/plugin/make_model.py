@@ -1,20 +1,37 @@
-"""Writes a copy of an ONNX model with an acme::Denoise after its first Relu."""
+"""Writes a copy of the example classifier that uses the plugin's operators."""
 
 import sys
+from collections.abc import Iterator
 
 import onnx
+from onnx.helper import make_node
+
+
+def with_acme(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
+    if node.output[0] == "relu1":
+        yield make_node("Relu", node.input, ["noisy"])
+        yield make_node("Denoise", ["noisy"], ["quieter"], domain="acme", width=0.06)
+        yield make_node("Denoise", ["quieter"], node.output, domain="acme", width=0.04)
+    elif node.op_type == "MaxPool":
+        yield make_node("Halve", node.input, node.output, domain="acme", axes=[2, 3])
+    elif node.op_type == "Gemm":
+        yield make_node("Linear", node.input, node.output, domain="acme")
+    else:
+        yield node
 
 
 def main(source: str, target: str) -> None:
     model = onnx.load(source)
-    index, relu = next(
-        (i, node) for i, node in enumerate(model.graph.node) if node.op_type == "Relu"
+    nodes = [new for node in model.graph.node for new in with_acme(node)]
+    model.graph.CopyFrom(
+        onnx.helper.make_graph(
+            nodes,
+            "custom",
+            model.graph.input,
+            model.graph.output,
+            model.graph.initializer,
+        )
     )
-    denoise = onnx.helper.make_node(
-        "Denoise", ["noisy"], relu.output, domain="acme", threshold=0.05
-    )
-    relu.output[0] = "noisy"
-    model.graph.node.insert(index + 1, denoise)
     model.opset_import.append(onnx.helper.make_opsetid("acme", 1))
     onnx.save(model, target)
 

@@ -1,4 +1,4 @@
-qmill_add_library(backends VERSION 0.1.0
+qmill_add_library(backends VERSION 0.2.0
   SOURCES
     host_program.cc memory_plan.cc register.cc session.cc team.cc
     partition/partition.cc partition/regions.cc partition/schedule.cc

@@ -1,6 +1,6 @@
 # The plugin carries the text of its C kernels, to copy into what it writes.
 set(kernels
-  any_conv base binary conv depthwise filter layer_norm library pool quantize
+  any_conv base binary conv depthwise filter library pool quantize
   resize softmax softmax16 softmax8 stage window)
 set(entries "")
 foreach(kernel ${kernels})

@@ -23,14 +23,15 @@ auto DeclareStage(Layer& layer, ScalarType raw = kInt32) {
   layer.Use("stage");
   layer.Line("static const qm_stage stage = $0;", StageOf(layer.node()));
   return [&layer, raw, ratios = DeclareRatios(layer)](const std::string& value,
-                                                      const std::string& at) {
+                                                      const std::string& at,
+                                                      const char* after = "") {
     const std::string channel =
         ratios == "NULL"
             ? "0"
             : absl::StrCat("(", at, ") % ", layer.node().tensor().channels());
-    layer.Line("$0(&stage, $1, $2, $3, y, $4);",
+    layer.Line("$0(&stage, $1, $2, $3, y, $4);$5",
                raw == kInt48 ? "qm_put48" : "qm_put", ratios, channel, value,
-               at);
+               at, after);
   };
 }
 
@@ -107,10 +108,10 @@ void WritePrelu(Layer& layer) {
   });
 }
 
+template <char Beats>
 void WriteExtreme(Layer& layer) {
   ForEachElement(layer, [&](const Offsets& x) {
-    layer.Line("y[$0] = $1 $3 $2 ? $1 : $2;", x[2], x[0], x[1],
-               layer.node().Is("maximum") ? ">" : "<");
+    layer.Line("y[$0] = $1 $3 $2 ? $1 : $2;", x[2], x[0], x[1], Beats);
   });
 }
 
@@ -223,12 +224,13 @@ void WriteReduction(Layer& layer) {
   });
 }
 
+template <char Beats>
 void WriteArgExtreme(Layer& layer) {
   const Node& node = layer.node();
   const AxisSplit split = AxisSplit::Of(node);
   const auto [outer, size, inner] = split;
-  const std::string beats = absl::StrCat(node.Is("arg_max") ? ">" : "<",
-                                         node.Int("last") != 0 ? "=" : "");
+  const std::string beats =
+      Beats + std::string(node.Int("last") != 0 ? "=" : "");
   layer.ForEach(LoopsOver({outer, inner}, {{size * inner, 1}, {inner, 1}}), 2,
                 [&](const Offsets& at) {
                   layer.Line(
@@ -275,22 +277,19 @@ void WriteMatmul(Layer& layer) {
   });
 }
 
-void WriteLayerNorm(Layer& layer) {
+// A node whose operator brings its own C.
+void WriteEmitted(Layer& layer, const CFunction& function) {
   const Node& node = layer.node();
-  const int64_t size = node.tensor().channels();
-  for (const int i : {0, 1, 2}) layer.Operand(i);
-  const std::string ratios = DeclareRatios(layer);
-  layer.Use("stage");
-  layer.Use("layer_norm");
-  layer.Line("static const qm_stage stage = $0;", StageOf(node));
-  layer.ForEach(
-      LoopsOver({node.tensor().elements() / size}, {{size}}), 1,
-      [&](const Offsets& at) {
-        layer.Line(
-            "qm_layer_norm($0, $1, $2, &stage, x0 + $3, x1, x2, $4, y + $3);",
-            TypeTag(node.operand(0).scalar()), size, node.Int("epsilon_steps"),
-            at[0], ratios);
-      });
+  for (int64_t i = 0; i < std::ssize(node.operands()); ++i) {
+    layer.Line("(void)$0;", layer.Operand(i));
+  }
+  for (const auto& [name, table] : function.tables) layer.Table(name, table);
+  layer.Define(function.helpers);
+  if (!node.op().Has(kOutputStage)) return layer.Line("$0", function.body);
+  const auto put = DeclareStage(layer);
+  layer.Line("#define QM_STORE(index, sum) do { \\");
+  put("(sum)", "(index)", " } while (0)");
+  layer.Line("$0\n#undef QM_STORE", function.body);
 }
 
 void WriteResize(Layer& layer) {
@@ -417,38 +416,69 @@ void WriteGather(Layer& layer) {
       });
 }
 
+absl::Status CheckArithmetic(const Node& node) {
+  QMILL_REQUIRE(node.Has("input_zero_points"),
+                "it has no arithmetic on integers without scales");
+  return absl::OkStatus();
+}
+
+absl::Status CheckCast(const Node& node) {
+  QMILL_REQUIRE(!IsFloat(node.scalar()), "it has no cast to ",
+                NameOf(node.scalar()));
+  return absl::OkStatus();
+}
+
+absl::Status CheckAverage(const Node& node) {
+  QMILL_REQUIRE(Window::Of(node).taps() <= kMaxPoolTaps,
+                "the window is over the limit of ", kMaxPoolTaps, " elements");
+  return absl::OkStatus();
+}
+
+absl::Status CheckConversion(const Node& node) {
+  const TensorType& type =
+      (IsFloat(node.scalar()) ? node.operand(0) : node).tensor();
+  const Quantization& q = type.quantization;
+  const int64_t shared = IsWide(type.scalar) ? 0 : q.zero_point();
+  QMILL_REQUIRE(
+      q.zero_points == Ints(q.scales.size(), shared),
+      "it converts only with one zero point, and a wide sum with none");
+  return absl::OkStatus();
+}
+
 // The types that an operator's first operand may have.
 enum class Takes : uint8_t { kNarrow, kIntegers, kAny };
 
 struct Operator {
   void (*write)(Layer&);
   Takes takes = Takes::kNarrow;
+  // Optional: what else a node must satisfy.
+  absl::Status (*check)(const Node&) = nullptr;
 };
 
 const Operator* FindOperator(const Node& node) {
   static const auto* const kOperators = new std::map<std::string, Operator>{
-      {"add", {WriteArithmetic}},
-      {"arg_max", {WriteArgExtreme, Takes::kIntegers}},
-      {"arg_min", {WriteArgExtreme, Takes::kIntegers}},
-      {"avg_pool", {WritePool}},
+      {"add", {WriteArithmetic, Takes::kNarrow, CheckArithmetic}},
+      {"arg_max", {WriteArgExtreme<'>'>, Takes::kIntegers}},
+      {"arg_min", {WriteArgExtreme<'<'>, Takes::kIntegers}},
+      {"avg_pool", {WritePool, Takes::kNarrow, CheckAverage}},
       {"broadcast", {WriteBroadcast, Takes::kAny}},
-      {"cast", {WriteCast, Takes::kIntegers}},
+      {"cast", {WriteCast, Takes::kIntegers, CheckCast}},
       {"clip", {WriteClip}},
       {"concat", {WriteConcat, Takes::kAny}},
       {"conv2d", {WriteConvolution}},
       {"dense", {WriteConvolution}},
-      {"dequantize", {WriteDequantize, Takes::kIntegers}},
+      {"dequantize", {WriteDequantize, Takes::kIntegers, CheckConversion}},
       {"gather", {WriteGather, Takes::kAny}},
-      {"layer_norm", {WriteLayerNorm}},
+
       {"matmul", {WriteMatmul}},
       {"max_pool", {WritePool}},
-      {"maximum", {WriteExtreme, Takes::kIntegers}},
+      {"maximum", {WriteExtreme<'>'>, Takes::kIntegers}},
       {"mean", {WriteReduction}},
-      {"minimum", {WriteExtreme, Takes::kIntegers}},
-      {"mul", {WriteArithmetic}},
+      {"minimum", {WriteExtreme<'<'>, Takes::kIntegers}},
+      {"mul", {WriteArithmetic, Takes::kNarrow, CheckArithmetic}},
       {"pad", {WritePad, Takes::kAny}},
       {"prelu", {WritePrelu}},
-      {"quantize", {WriteQuantize, Takes::kAny}},
+      {"quantize", {WriteQuantize, Takes::kAny, CheckConversion}},
       {"reduce_max", {WriteReduction}},
       {"reduce_min", {WriteReduction}},
       {"requantize", {WriteRequantize, Takes::kIntegers}},
@@ -457,20 +487,11 @@ const Operator* FindOperator(const Node& node) {
       {"resize", {WriteResize}},
       {"slice", {WriteSlice, Takes::kAny}},
       {"softmax", {WriteSoftmax}},
-      {"sub", {WriteArithmetic}},
+      {"sub", {WriteArithmetic, Takes::kNarrow, CheckArithmetic}},
       {"table", {WriteTable}},
       {"transpose", {WriteTranspose, Takes::kAny}}};
   const auto it = kOperators->find(node.op().name());
   return it == kOperators->end() ? nullptr : &it->second;
-}
-
-absl::Status CheckConversion(const TensorType& type) {
-  const Quantization& q = type.quantization;
-  const int64_t shared = IsWide(type.scalar) ? 0 : q.zero_point();
-  QMILL_REQUIRE(
-      q.zero_points == Ints(q.scales.size(), shared),
-      "it converts only with one zero point, and a wide sum with none");
-  return absl::OkStatus();
 }
 
 }  // namespace
@@ -484,7 +505,8 @@ absl::Status CheckTensor(const TensorType& type) {
 
 absl::Status CheckBuiltin(const Node& node) {
   const Operator* op = FindOperator(node);
-  QMILL_REQUIRE(op != nullptr, "it has no kernel for ", node.op().name());
+  QMILL_REQUIRE(op != nullptr || node.op().Find<EmitC>() != nullptr,
+                "it has no kernel for ", node.op().name());
   QMILL_RETURN_IF_ERROR(CheckTensor(node.tensor()));
   for (const Node* operand : node.operands()) {
     QMILL_RETURN_IF_ERROR(CheckTensor(operand->tensor()));
@@ -493,28 +515,29 @@ absl::Status CheckBuiltin(const Node& node) {
                       node.tensor().elements() == 0,
                   "an operand is empty");
   }
+  const absl::Status emitted = Emit(node).status();
+  if (emitted.ok() || op == nullptr) return emitted;
   const ScalarType type = node.operand(0).scalar();
   QMILL_REQUIRE(op->takes == Takes::kAny || IsNarrow(type) ||
                     (op->takes == Takes::kIntegers && !IsFloat(type)),
                 "it has no ", node.op().name(), " of ", NameOf(type));
-  if (op->write == WriteArithmetic) {
-    QMILL_REQUIRE(node.Has("input_zero_points"),
-                  "it has no arithmetic on integers without scales");
-  }
-  if (node.Is("cast")) {
-    QMILL_REQUIRE(!IsFloat(node.scalar()), "it has no cast to ",
-                  NameOf(node.scalar()));
-  }
-  if (node.Is("avg_pool")) {
-    QMILL_REQUIRE(Window::Of(node).taps() <= kMaxPoolTaps,
-                  "the window is over the limit of ", kMaxPoolTaps,
-                  " elements");
-  }
-  if (node.Is("quantize")) return CheckConversion(node.tensor());
-  if (node.Is("dequantize")) return CheckConversion(node.operand(0).tensor());
-  return absl::OkStatus();
+  return op->check != nullptr ? op->check(node) : absl::OkStatus();
 }
 
-void WriteBuiltin(Layer& layer) { FindOperator(layer.node())->write(layer); }
+absl::StatusOr<CFunction> Emit(const Node& node) {
+  QMILL_REQUIRE(!node.type().is_tuple(), "it gives a tuple");
+  absl::StatusOr<CFunction> function = absl::NotFoundError("it brings no C");
+  for (const EmitC* facet : node.op().FindAll<EmitC>()) {
+    function = Guarded([&] { return facet->emit(node); });
+    if (function.ok()) break;
+  }
+  return function;
+}
+
+void WriteBuiltin(Layer& layer) {
+  const absl::StatusOr<CFunction> function = Emit(layer.node());
+  if (function.ok()) return WriteEmitted(layer, *function);
+  FindOperator(layer.node())->write(layer);
+}
 
 }  // namespace qmill::cmsis_nn

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "layer.h"
+#include "qmill/ir/facets.h"
 #include "qmill/ir/operators.h"
 #include "qmill/ir/requantization.h"
 
@@ -16,6 +17,9 @@ absl::Status CheckTensor(const TensorType& type);
 // takes only those at a model's edges: conversions and data movement.
 absl::Status CheckBuiltin(const Node& node);
 void WriteBuiltin(Layer& layer);
+
+// What the first of its EmitC facets that takes the node writes for it.
+absl::StatusOr<CFunction> Emit(const Node& node);
 
 // Parts of it that have a file of their own.
 void WriteConvolution(Layer& layer);

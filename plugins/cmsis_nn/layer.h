@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/substitute.h"
@@ -72,6 +73,9 @@ class Layer {
   // needs itself.
   void Use(const std::string& kernel) { kernels_.push_back(kernel); }
 
+  // Definitions that the code needs before its function.
+  void Define(std::string helpers) { helpers_ = std::move(helpers); }
+
   // Adds a line of code, in which $0, $1... stand for the other arguments.
   template <typename... Arguments>
   void Line(absl::string_view format, const Arguments&... arguments) {
@@ -86,6 +90,7 @@ class Layer {
   const Node& node() const { return *node_; }
   const std::vector<Parameter>& parameters() const { return parameters_; }
   const std::vector<std::string>& kernels() const { return kernels_; }
+  const std::string& helpers() const { return helpers_; }
   int64_t scratch_bytes() const { return scratch_bytes_; }
   bool can_fail() const { return can_fail_; }
   // The function, from the parenthesis after its name.
@@ -97,6 +102,7 @@ class Layer {
   const Node* node_;
   std::vector<Parameter> parameters_;
   std::vector<std::string> kernels_;
+  std::string helpers_;
   std::string body_;
   int depth_ = 0;
   int64_t scratch_bytes_ = 0;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <utility>
 
 #include "builtin.h"
 
@@ -347,10 +348,15 @@ absl::Status WriteRowSoftmax(Layer& layer, int /*builds*/) {
 using Writer = absl::Status (*)(Layer&, int builds);
 
 Writer WriterOf(const Node& node) {
-  if (node.Is("conv2d") || node.Is("dense")) return WriteFilters;
-  if (node.Is("avg_pool") || node.Is("max_pool")) return WritePooling;
-  if (node.Is("add") || node.Is("mul")) return WriteElementwise;
-  return node.Is("softmax") ? WriteRowSoftmax : nullptr;
+  constexpr std::pair<const char*, Writer> kWriters[] = {
+      {"add", WriteElementwise},   {"avg_pool", WritePooling},
+      {"conv2d", WriteFilters},    {"dense", WriteFilters},
+      {"max_pool", WritePooling},  {"mul", WriteElementwise},
+      {"softmax", WriteRowSoftmax}};
+  for (const auto& [op, writer] : kWriters) {
+    if (node.op().name() == op) return writer;
+  }
+  return nullptr;
 }
 
 }  // namespace

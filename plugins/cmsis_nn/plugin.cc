@@ -53,7 +53,7 @@ absl::StatusOr<bool> SizeFirmware(Graph& graph, const Options&,
     return false;
   }
   const auto region = std::ranges::find_if(graph.nodes(), [](const Node* node) {
-    return node->Is("region") && node->backend() == kBackend;
+    return node->Is(Structure::kRegion) && node->backend() == kBackend;
   });
   if (region == graph.nodes().end()) return false;
   const Footprint& footprint = program->footprint();

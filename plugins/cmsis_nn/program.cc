@@ -151,6 +151,7 @@ Program::Program(Graph flat)
 
 absl::StatusOr<Program> Program::Make(const Graph& graph, int library_builds) {
   QMILL_ASSIGN_OR_RETURN(Graph flat, InlineRegions(graph));
+  QMILL_RETURN_IF_ERROR(LegalizeWherePossible(flat, CheckBuiltin).status());
   Program program(std::move(flat));
   for (const Node* node : program.graph_.nodes()) {
     const absl::Status status = program.AddLayer(*node, library_builds);
@@ -165,8 +166,9 @@ absl::StatusOr<Program> Program::Make(const Graph& graph, int library_builds) {
 }
 
 absl::Status Program::AddLayer(const Node& node, int library_builds) {
-  if (node.Is("tuple") || node.Is("tuple_get_item")) return absl::OkStatus();
-  if (node.Is("placeholder") || node.Is("constant")) {
+  if (node.Is(Structure::kTuple) || node.Is(Structure::kTupleItem))
+    return absl::OkStatus();
+  if (node.Is(Structure::kPlaceholder) || node.Is(Structure::kConstant)) {
     QMILL_REQUIRE(!node.type().is_tuple(), "it is a tuple");
     return CheckTensor(node.tensor());
   }
@@ -175,7 +177,7 @@ absl::Status Program::AddLayer(const Node& node, int library_builds) {
     return absl::OkStatus();
   }
   Layer& layer = layers_.emplace_back(node);
-  if (library_builds != 0 && IsLibraryOperator(node)) {
+  if (library_builds != 0 && IsLibraryOperator(node) && !Emit(node).ok()) {
     const absl::Status status = WriteLibraryCall(layer, library_builds);
     if (status.ok()) {
       ++library_layers_;
@@ -341,6 +343,7 @@ std::string Program::Source(const std::string& name) const {
         absl::StrAppend(&text, KernelText(kernel), "\n");
       }
     }
+    if (included.insert(layer.helpers()).second) text += layer.helpers();
   }
   for (size_t i = 0; i < constants_.size(); ++i) {
     AppendArray(i, constants_[i], text);

@@ -98,10 +98,10 @@ absl::StatusOr<Preprocessing> Describe(const Node& value,
 
 absl::StatusOr<bool> AddPreprocessing(Graph& graph, const Options& options,
                                       PassContext&) {
-  QMILL_REQUIRE(
-      std::ranges::none_of(graph.nodes(),
-                           [](const Node* n) { return n->Is("region"); }),
-      "put this pass after quantize, and before partition");
+  QMILL_REQUIRE(std::ranges::none_of(
+                    graph.nodes(),
+                    [](const Node* n) { return n->Is(Structure::kRegion); }),
+                "put this pass after quantize, and before partition");
   QMILL_ASSIGN_OR_RETURN(const Node* input, ChooseInput(graph, options));
   const Node& value = *ValueToProduce(graph, input);
   QMILL_ASSIGN_OR_RETURN(Preprocessing preprocessing, Describe(value, options));

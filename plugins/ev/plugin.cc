@@ -5,13 +5,19 @@
 #include "ev.h"
 #include "qmill/backends/backend.h"
 #include "qmill/backends/version.h"
+#include "qmill/ir/requantization.h"
 
 namespace qmill::ev {
 namespace {
 
+// Changes of scale between integers belong to the accelerator.
+bool Converts(const Node& node) {
+  return node.op().owner() == kIrLibrary.name && node.op().Has(kConverts) &&
+         !Requantization::Of(node);
+}
+
 absl::Status Accepts(const Node& node, const Options&) {
-  if (node.op().owner() == "ev" || node.Is("quantize") ||
-      node.Is("dequantize") || node.Is("cast")) {
+  if (node.op().owner() == "ev" || Converts(node)) {
     return absl::OkStatus();
   }
   QMILL_REQUIRE(node.op().Find<CountMacs>() == nullptr, "has no matrix unit");

@@ -3,19 +3,10 @@
 #include <algorithm>
 
 #include "qmill/ir/builder.h"
+#include "qmill/ir/facets.h"
 
 namespace qmill::mla {
 namespace {
-
-bool WorksAlongAxisZero(const Node& node) {
-  return std::ranges::any_of(
-      node.op().attributes(), [&](const AttributeSpec& spec) {
-        return spec.role == AttributeRole::kAxes && node.Has(spec.name) &&
-               (std::holds_alternative<Ints>(spec.default_value)
-                    ? std::ranges::count(node.IntList(spec.name), 0) > 0
-                    : node.Int(spec.name) == 0);
-      });
-}
 
 // The node for a batch. Its type proves that samples stay apart: axis 0 goes
 // from 1 to `size`, and no other changes.
@@ -27,15 +18,9 @@ NodeOr Batched(const Node& node, NodeSpec spec, int64_t size,
                   ToString(type.shape), " does not start with a batch of 1");
     type.shape[0] = size;
   }
-  // A gather from a constant table takes its batch from the indices.
-  QMILL_REQUIRE(!WorksAlongAxisZero(node) ||
-                    (node.Is("gather") && node.operand(0).Is("constant")),
-                "it works along the batch axis");
-  if (node.Is("placeholder")) spec.type = expected[0];
-  if (Ints shape = node.IntList("shape"); !shape.empty()) {
-    shape[0] = size;
-    spec.attributes["shape"] = std::move(shape);
-  }
+  QMILL_REQUIRE(PassesAxis(node, 0), "it works along the batch axis");
+  if (node.Is(Structure::kPlaceholder)) spec.type = expected[0];
+  ResizeAxis(node.op(), spec, 0, size);
   QMILL_ASSIGN_OR_RETURN(const Node* batched, builder.Add(std::move(spec)));
   QMILL_REQUIRE(batched->type().elements() == expected,
                 "it moves the batch axis");
@@ -54,7 +39,7 @@ absl::Status SetBatchSize(Graph& graph, int64_t size) {
   std::vector<const Node*> copies;
   for (const Node* node : graph.nodes()) {
     NodeSpec spec = node->spec();
-    bool has_batch = node->Is("placeholder");
+    bool has_batch = node->Is(Structure::kPlaceholder);
     for (const Node*& operand : spec.operands) {
       has_batch |= copies[operand->index()]->type() != operand->type();
       operand = copies[operand->index()];

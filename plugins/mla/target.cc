@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "qmill/ir/facets.h"
 #include "qmill/ir/operators.h"
 #include "qmill/ir/requantization.h"
 
@@ -52,9 +53,15 @@ absl::Status CheckTypes(const Node& node, const Options& target) {
   return absl::OkStatus();
 }
 
+// Forward or transposed: one unit runs both.
+bool Convolves(const Node& node) {
+  return node.op().Find<FilterTaps>() != nullptr &&
+         node.op().FindAttribute("strides") != nullptr;
+}
+
 absl::Status CheckWindow(const Node& node, const Options& target) {
   const bool pools = node.Is("max_pool") || node.Is("avg_pool");
-  if (!pools && !node.Is("conv2d")) return absl::OkStatus();
+  if (!pools && !Convolves(node)) return absl::OkStatus();
   const auto [rows, columns] = Window::Of(node);
   const int64_t kernel = std::max(rows.kernel, columns.kernel);
   if (pools) {
@@ -126,15 +133,12 @@ absl::Status CheckUpsampling(const Node& node, const Options& target) {
                               RepeatsOf(node, 1)),
                 "a resize must repeat each pixel by one of ",
                 ToString(target.IntList("resize_repeats")));
-  // A transposed convolution starts by putting zeros between the pixels.
-  const Shape& in = node.operand(0).shape();
-  const bool spreads =
-      node.Is("pad") && in.size() == 6 && in[2] == 1 && in[4] == 1;
-  QMILL_REQUIRE(!spreads || !target.Has("transposed_strides") ||
-                    ListsBoth(target, "transposed_strides", node.shape()[2],
-                              node.shape()[4]),
-                "a transposed convolution's stride must be one of ",
-                ToString(target.IntList("transposed_strides")));
+  const Ints& strides = node.IntList("strides");
+  QMILL_REQUIRE(
+      !node.Is("conv2d_transpose") || !target.Has("transposed_strides") ||
+          ListsBoth(target, "transposed_strides", strides[0], strides[1]),
+      "a transposed convolution's stride must be one of ",
+      ToString(target.IntList("transposed_strides")));
   return absl::OkStatus();
 }
 
@@ -181,7 +185,8 @@ std::vector<OptionSpec> TargetSpecs() {
 
 absl::Status CheckNode(const Node& node, const Options& target) {
   QMILL_REQUIRE(!node.operands().empty() && node.op().nested_graphs() == 0 &&
-                    Allows(target, "operators", node.op().name()),
+                    (Allows(target, "operators", node.op().name()) ||
+                     (Convolves(node) && Lists(target, "operators", "conv2d"))),
                 "has no ", node.op().name());
   QMILL_RETURN_IF_ERROR(CheckTypes(node, target));
   if (const auto stage = Requantization::Of(node)) {

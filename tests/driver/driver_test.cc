@@ -78,6 +78,7 @@ TEST_F(Driver, BrokenPluginsAreRefusedWhole) {
             "qmill.netron, which is not registered"},
            {TestPlugin("old_abi"), "plugin ABI 0"},
            {TestPlugin("new_library"), "needs qmill.ir 0.99.0"},
+           {TestPlugin("old_library"), "needs qmill.ir 0.1.0"},
            {TestPlugin("absent"), "No such file"},
            {folder.Write("text.so", "not a library"), "cannot load it"},
            {"mal", "did you mean 'mla'?"}}) {

@@ -42,7 +42,7 @@ TEST(Formats, OddValuesRoundTrip) {
       return %y as ["", "b", "b", "d"])"));
 }
 
-TEST(Formats, Pitfall26NamesStayDistinctText) {
+TEST(Formats, NamesStayDistinctText) {
   const std::vector<std::string> names = {
       "in:0",      "in/0",  "in_0",   "123", "int",    "*/",
       "</script>", "größe", "a\"b\\", "#\n", "return", "\xFF"};

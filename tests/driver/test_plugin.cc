@@ -43,7 +43,8 @@ constexpr LibraryVersion Need() {
   if (kVariant == "new_library") return {"qmill.ir", "0.99.0"};
   if (kVariant == "next_major") return {"qmill.ir", "1.0.0"};
   if (kVariant == "absent_library") return {"qmill.netron", "0.1.0"};
-  return {"qmill.ir", "0.1.0"};
+  if (kVariant == "old_library") return {"qmill.ir", "0.1.0"};
+  return kIrLibrary;
 }
 
 }  // namespace

@@ -17,7 +17,7 @@ TensorType Scaled(ScalarType scalar, double scale, int64_t zero_point = 0) {
   return {scalar, {1}, Quantization::PerTensor(scale, zero_point)};
 }
 
-TEST(Rounding, Pitfall10SingleAndDoubleRoundingDiffer) {
+TEST(Rounding, SingleAndDoubleRoundingDiffer) {
   EXPECT_EQ(SingleRound(7984, 1583594044, 40), 11);
   EXPECT_EQ(DoubleRound(7984, 1583594044, 40), 12);
   const FixedPoint quarter = FixedPoint::FromRatio(0.25);

@@ -19,8 +19,7 @@ Tensor Value(const std::string& body) {
 TEST(Ops, AllAreDocumentedAndCanBeEvaluated) {
   for (const OpDef* op : Everything().ops()) {
     EXPECT_FALSE(op->summary().empty()) << op->name();
-    EXPECT_TRUE(op->Has(kStructural) || op->Find<Evaluate>() != nullptr)
-        << op->name();
+    EXPECT_TRUE(op->Has(kStructural) || CanEvaluate(*op)) << op->name();
   }
 }
 
@@ -34,7 +33,7 @@ TEST(Ops, ConvolutionPadsWithTheZeroPoint) {
               ElementsAre(130, 114, 111, 104));
 }
 
-TEST(Ops, Pitfall11IntegerAverageRoundsHalfAwayFromZero) {
+TEST(Ops, IntegerAverageRoundsHalfAwayFromZero) {
   EXPECT_THAT(Value(R"(
       %x = constant() {value = int8[1,2,2,2] [1, -1, 2, -2, 2, -2, 2, -2]}
       %y = avg_pool(%x) {window = [2, 2]})")
@@ -52,7 +51,7 @@ TEST(Ops, Pitfall11IntegerAverageRoundsHalfAwayFromZero) {
               ElementsAre(32767));
 }
 
-TEST(Ops, Pitfall13Int16SumsHaveFortyEightBits) {
+TEST(Ops, Int16SumsHaveFortyEightBits) {
   EXPECT_THAT(Value(R"(
       %x = constant() {value = int16[1,1024] [32767]}
       %w = constant() {value = int8[1,1024] [127]}

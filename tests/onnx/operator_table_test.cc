@@ -36,13 +36,16 @@ $COMMAND
   | unify | Every operand comes in the scale of the result |
   | table | A lookup table, built from the float function |
   | custom | The operator builds it from operands in their own scales |
-  | none | The node stays as it is |
+  | pieces | Those of its pieces |
+| none | The node stays as it is |
 
+- **Pieces** says whether simpler operators [make it up](architecture.md#legalization), and
+  "found" that `simplify` also finds it in them.
 - **Kernel** says whether the host has a fast path for some or all of the operator's
-  types. Other nodes run on the reference evaluator.
+  types. Other nodes run as their pieces, or on the reference evaluator.
 
-| Operator | Result | Operands | Attributes | Quantization | Kernel |
-|---|---|---|---|---|---|
+| Operator | Result | Operands | Attributes | Quantization | Pieces | Kernel |
+|---|---|---|---|---|---|---|
 )";
 
 std::string Quoted(const std::string& name) { return "`" + name + "`"; }
@@ -82,6 +85,7 @@ std::string AttributesOf(const OpDef& op) {
 
 const char* RuleOf(const OpDef& op) {
   const auto* rule = op.Find<QuantRule>();
+  if (rule == nullptr && op.Find<Decompose>() != nullptr) return "pieces";
   switch (rule == nullptr ? QuantRule::Kind::kStayFloat : rule->kind) {
     case QuantRule::Kind::kKeepParameters:
       return "keep scale";
@@ -99,6 +103,11 @@ const char* RuleOf(const OpDef& op) {
   return "none";
 }
 
+const char* PiecesOf(const OpDef& op) {
+  if (op.Find<Recognizer>() != nullptr) return "found";
+  return op.Find<Decompose>() != nullptr ? "yes" : "no";
+}
+
 std::string OperatorTable(const Registry& registry) {
   std::string page = absl::StrReplaceAll(
       kIntroduction,
@@ -108,7 +117,7 @@ std::string OperatorTable(const Registry& registry) {
         absl::StrReplaceAll(op->summary(), {{"|", "\\|"}, {"*", "\\*"}});
     absl::StrAppend(&page, "| ", Quoted(op->name()), " | ", summary, " | ",
                     OperandsOf(*op), " | ", AttributesOf(*op), " | ",
-                    RuleOf(*op), " | ",
+                    RuleOf(*op), " | ", PiecesOf(*op), " | ",
                     op->Find<Kernel>() != nullptr ? "yes" : "no", " |\n");
   }
   return page;

@@ -207,7 +207,7 @@ def test_pictures_of_any_size_are_resized(tmp_path):
     assert np.abs(out - expected)[:, 1:-1, 1:-1].max() <= 1
 
 
-def test_pitfall_21_calibration_memory_does_not_grow_with_the_samples(tmp_path):
+def test_calibration_memory_does_not_grow_with_the_samples(tmp_path):
     # A child's peak includes its parent's, so a small process starts each run.
     measure = (
         "import resource, subprocess, sys;"

@@ -152,7 +152,7 @@ def test_qdq_keeps_the_sqnr_of_a_partitioned_model(flags, tmp_path):
 
 
 @pytest.mark.parametrize("kind", RUNTIMES)
-def test_pitfall_26_inputs_and_outputs_keep_their_names_and_order(kind, tmp_path):
+def test_inputs_and_outputs_keep_their_names_and_order(kind, tmp_path):
     inputs = ["in:0", "in/0", "in_0", "123", "größe"]
     outputs = ["</script>", "*/", "int", "sum", "fixed"]
     lines = [f'%"{name}" = placeholder() : float32[2]' for name in inputs]
@@ -193,7 +193,7 @@ def check_integer_exports(compiled, x, folder, runtimes=(in_litert, in_micro)):
 
 @pytest.mark.parametrize("setting", ["symmetric=true", "activations=int16"])
 @pytest.mark.parametrize("clamp", ["Relu(g)", "Clip(g, zero, six)"])
-def test_pitfall_6_a_clamp_at_zero_point_0_stays(setting, clamp, tmp_path):
+def test_a_clamp_at_zero_point_0_stays(setting, clamp, tmp_path):
     case = Case(
         f"g = Gemm(x, w) y = {clamp}",
         (32, 9),
@@ -218,7 +218,7 @@ def test_int4_weights_are_packed_in_onnx_and_widened_in_tflite(tmp_path):
     assert len(weights.raw_data) == (5 * 3 * 3 * 3 + 1) // 2
 
 
-def test_pitfall_28_a_vanishing_ratio_gives_the_zero_point(tmp_path):
+def test_a_vanishing_ratio_gives_the_zero_point(tmp_path):
     weights = normal(3, 4, 1, 1)
     weights[1] *= 1e-12
     case = Case("y = Conv(x, w)", w=weights)

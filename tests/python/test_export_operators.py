@@ -149,8 +149,8 @@ def test_tables_get_their_onnx_names_back(tmp_path):
     case = Case("""a = LeakyRelu<alpha = 0.1>(x) b = HardSwish(a) c = HardSigmoid(b)
         d = Sigmoid(c) y = Selu(d)""")
     path, _ = export(case.compile(tmp_path, pipeline="int8"), "onnx", tmp_path)
-    named = ["LeakyRelu", "HardSwish", "HardSigmoid", "Sigmoid"]
-    assert onnx_operators(path) == [*named, "Cast", "Gather"]
+    named = ["LeakyRelu", "HardSwish", "HardSigmoid", "Sigmoid", "Selu"]
+    assert onnx_operators(path) == named
 
 
 IN_BOTH = ["abs", "ceil", "cos", "exp", "floor", "gelu", "gelu_tanh", "hard_swish"]

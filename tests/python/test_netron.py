@@ -128,7 +128,7 @@ AWKWARD = r"""graph {
 }"""
 
 
-def test_pitfall_26_names_branches_and_shared_outputs_stay_apart(browser, tmp_path):
+def test_names_branches_and_shared_outputs_stay_apart(browser, tmp_path):
     with netron_page(browser, export(AWKWARD, tmp_path)) as page:
         boxes, arrows = drawing(page)
     by_kind = {box.kind: box for box in boxes}
@@ -166,7 +166,7 @@ def test_attributes_are_flat_and_huge_ones_are_left_out(tmp_path):
         ("error.mse", 0.25),
         ("error.sqnr_db", "inf"),
     }
-    # Pitfalls 6 and 28: the clamp, and the largest shift.
+    # The clamp, and the largest shift.
     assert rescale["config"]["stage.clamp"] == [0, 9]
     assert rescale["config"]["stage.shift"] == [62]
 

@@ -25,7 +25,7 @@ def qmill(tmp_path):
     return Tool(tmp_path)
 
 
-# Pitfalls
+# Where importers often go wrong
 
 
 CHANNEL_SIZES = floats([1, 100, 0.01, 1])
@@ -44,7 +44,7 @@ def weight_scales(text):
         ("Gemm", normal(1, 4), 0, {"transB": 1}),
     ],
 )
-def test_pitfall_7_scales_lie_on_the_output_channels(qmill, op, x, axis, attributes):
+def test_scales_lie_on_the_output_channels(qmill, op, x, axis, attributes):
     weights = normal(4, 4, 3, 3) if op == "ConvTranspose" else normal(4, 4)
     by_output = np.moveaxis(weights, axis, -1)
     by_output *= CHANNEL_SIZES
@@ -59,7 +59,7 @@ def test_pitfall_7_scales_lie_on_the_output_channels(qmill, op, x, axis, attribu
     ("mode", "expected"),
     [("SAME_UPPER", [[9, 6], [6, 4]]), ("SAME_LOWER", [[4, 6], [6, 9]])],
 )
-def test_pitfall_15_same_padding(qmill, mode, expected):
+def test_same_padding(qmill, mode, expected):
     inputs = [ones(1, 1, 4, 4), ones(1, 1, 3, 3)]
     y = qmill.check_node("Conv", inputs, auto_pad=mode, strides=[2, 2])
     assert y[0, 0].tolist() == expected
@@ -68,7 +68,7 @@ def test_pitfall_15_same_padding(qmill, mode, expected):
 @pytest.mark.parametrize(
     ("op", "value", "corner"), [("AveragePool", 1, 4 / 9), ("MaxPool", -1, 0)]
 )
-def test_pitfall_16_a_pad_counts_in_the_pool_after_it(qmill, op, value, corner):
+def test_a_pad_counts_in_the_pool_after_it(qmill, op, value, corner):
     model = parse(
         f"""g (float[1,1,4,4] x) => (float[1,1,4,4] y) {{
               padded = Pad(x, pads)
@@ -82,7 +82,7 @@ def test_pitfall_16_a_pad_counts_in_the_pool_after_it(qmill, op, value, corner):
     np.testing.assert_allclose(quantized, y, atol=1 / 255)
 
 
-def test_pitfall_17_ceil_mode_counts_only_the_stated_pads(qmill):
+def test_ceil_mode_counts_only_the_stated_pads(qmill):
     y = qmill.check_node(
         "AveragePool",
         [ones(1, 1, 4, 4)],
@@ -96,7 +96,7 @@ def test_pitfall_17_ceil_mode_counts_only_the_stated_pads(qmill):
     np.testing.assert_allclose(y[0, 0], rows, 1e-6)
 
 
-def test_pitfall_18_no_window_starts_in_the_padding(qmill):
+def test_no_window_starts_in_the_padding(qmill):
     x = normal(1, 1, 12, 12)
     y = qmill.check_node(
         "MaxPool", [x], kernel_shape=[1, 1], strides=[2, 2], ceil_mode=1
@@ -104,7 +104,7 @@ def test_pitfall_18_no_window_starts_in_the_padding(qmill):
     assert y.shape == (1, 1, 6, 6)
 
 
-def test_pitfall_22_shape_arithmetic_folds_away(qmill):
+def test_shape_arithmetic_folds_away(qmill):
     model = parse(
         """g (float[N,3,4] x) => (float[N,12] y) {
              shape = Shape(x)
@@ -120,7 +120,7 @@ def test_pitfall_22_shape_arithmetic_folds_away(qmill):
     qmill.check(model, x=normal(1, 3, 4))
 
 
-def test_pitfall_22_ids_are_never_quantized(qmill):
+def test_ids_are_never_quantized(qmill):
     model = parse(
         """g (int64[1,4] ids) => (float[1,4,8] y) {
              next = Add(ids, one)
@@ -136,7 +136,7 @@ def test_pitfall_22_ids_are_never_quantized(qmill):
 
 
 @pytest.mark.parametrize("call", ["Flatten(c)", "Reshape(c, shape)"])
-def test_pitfall_23_elements_keep_the_order_of_the_source(qmill, call):
+def test_elements_keep_the_order_of_the_source(qmill, call):
     model = parse(
         f"g (float[1,4,4,4] x) => (float[1,64] y) {{ c = Conv(x, w) y = {call} }}",
         w=normal(4, 4, 1, 1),
@@ -148,7 +148,7 @@ def test_pitfall_23_elements_keep_the_order_of_the_source(qmill, call):
 
 
 @pytest.mark.parametrize(("opset", "expected"), [(11, 1 / 12), (13, 1 / 4)])
-def test_pitfall_24_softmax_follows_its_opset(qmill, opset, expected):
+def test_softmax_follows_its_opset(qmill, opset, expected):
     y = qmill.check_node("Softmax", [0 * ones(2, 3, 4)], opset=opset)
     np.testing.assert_allclose(y, expected, 1e-6)
 
@@ -169,12 +169,12 @@ def external(qmill):
     return path
 
 
-def test_pitfall_25_external_data_lies_beside_the_model(qmill, external):
+def test_external_data_lies_beside_the_model(qmill, external):
     (y,) = qmill.run("models/model.onnx", x0=ones(1, 4))
     np.testing.assert_allclose(y, ones(1, 4) @ normal(4, 3) + normal(3), 1e-5)
 
 
-def test_pitfall_25_missing_or_short_external_data_is_named(qmill, external):
+def test_missing_or_short_external_data_is_named(qmill, external):
     weights = external.with_name("weights.bin")
     weights.write_bytes(bytes(8))
     assert "models/weights.bin is truncated" in qmill.error("models/model.onnx")
@@ -187,7 +187,7 @@ def test_pitfall_25_missing_or_short_external_data_is_named(qmill, external):
 @pytest.mark.parametrize(
     "location", ["../weights.bin", "a/../../weights.bin", "{}/weights.bin"]
 )
-def test_pitfall_25_external_data_may_not_leave_the_folder(qmill, external, location):
+def test_external_data_may_not_leave_the_folder(qmill, external, location):
     external.with_name("weights.bin").rename(qmill.folder / "weights.bin")
     model = onnx.load(external, load_external_data=False)
     for tensor in model.graph.initializer:
@@ -198,7 +198,7 @@ def test_pitfall_25_external_data_may_not_leave_the_folder(qmill, external, loca
     )
 
 
-def test_pitfall_25_a_link_may_lead_elsewhere(qmill, external):
+def test_a_link_may_lead_elsewhere(qmill, external):
     """Download caches keep each file of a model as a link to a shared store."""
     weights = external.with_name("weights.bin")
     weights.symlink_to(weights.rename(qmill.folder / "blob"))
@@ -266,7 +266,7 @@ HUGE = 2**62
             "ConvTranspose",
             [IMAGE, ones(4, 1, 2, 2)],
             {"pads": [90, 0, 0, 0]},
-            "cuts more",
+            "leave nothing",
         ),
         ("Einsum", [IMAGE], {"equation": "ab->a"}, "does not suit"),
         ("Einsum", [IMAGE], {"equation": "...a->z"}, "unknown"),

@@ -9,8 +9,11 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from cli_support import BUILD, CALIB, EVAL, MODEL, ROOT, attempt, qmill, run
+from cli_support import BUILD, CALIB, EVAL, MODEL, ROOT, attempt, qmill, qmill_json, run
+from export_support import Case
+from onnx_support import floats, judge, normal
 from package_support import call, configure_command, is_shared
+from target_support import check_every_target, float_nodes, stored_inputs
 
 
 @pytest.fixture(scope="module")
@@ -30,10 +33,10 @@ NOT_FOR_RUNNING = without(
 )
 
 
-def build_example(name, prefix, folder, *definitions):
+def build_example(source, prefix, folder, *definitions):
     call(
         *configure_command(
-            ROOT / "examples" / name,
+            ROOT / source,
             folder,
             f"CMAKE_PREFIX_PATH={prefix}",
             *definitions,
@@ -57,12 +60,12 @@ def check_run_model(binary, folder):
 
 
 def test_a_host_runs_a_model_without_protobuf(prefix, tmp_path):
-    build_example("run_model", prefix, tmp_path, *NOT_FOR_RUNNING)
+    build_example("examples/run_model", prefix, tmp_path, *NOT_FOR_RUNNING)
     check_run_model(tmp_path / "run_model", tmp_path)
 
 
 def test_a_host_compiles_a_graph_of_its_own(prefix, tmp_path):
-    build_example("compile_graph", prefix, tmp_path)
+    build_example("examples/compile_graph", prefix, tmp_path)
     pipeline = ROOT / "examples/compile_graph/pipeline.yaml"
     call(tmp_path / "compile_graph", pipeline, tmp_path / "edges.onnx")
     assert "QuantizeLinear" in {
@@ -93,9 +96,9 @@ def with_standard_shrink(path):
     return session.run(None, {"image": np.load(EVAL)["x"].astype(np.float32)})[0]
 
 
-def test_a_plugin_adds_an_operator_and_a_pass(prefix, tmp_path):
-    example = ROOT / "examples/plugin"
-    build_example("plugin", prefix, tmp_path, *NOT_FOR_RUNNING, *without("hwy", "ZLIB"))
+def test_the_first_releases_plugin_builds_and_runs_unchanged(prefix, tmp_path):
+    example = ROOT / "tests/fixtures/v1/plugin"
+    build_example(example, prefix, tmp_path, *NOT_FOR_RUNNING, *without("hwy", "ZLIB"))
     source, compiled = tmp_path / "custom.onnx", tmp_path / "custom.qm"
     call(sys.executable, example / "make_model.py", MODEL, source)
     expected = with_standard_shrink(source)
@@ -130,6 +133,80 @@ def test_a_plugin_adds_an_operator_and_a_pass(prefix, tmp_path):
     )
     assert sqnr_db(expected, result_of(compiled)) > 25
     assert "plugin 'acme' 1.0.0" in attempt("inspect", compiled).stderr
+
+
+@pytest.fixture
+def plugin_path(tmp_path, monkeypatch):
+    monkeypatch.setenv("QMILL_PLUGIN_PATH", str(tmp_path))
+    return tmp_path
+
+
+def test_a_schema_and_pieces_are_all_that_an_operator_needs(prefix, plugin_path):
+    folder = build_example("tests/minimal_plugin", prefix, plugin_path)
+    layers = "a = Conv(x, v) b = Conv(x, w)"
+    weights = {"v": normal(3, 4, 3, 3), "w": normal(3, 4, 3, 3, seed=1) / 4}
+    custom = Case(f"{layers} y = local.Gate<divisor = 4.0>(a, b)", **weights)
+    standard = Case(
+        f"{layers} s = Sigmoid(b) g = Mul(b, s) p = Mul(a, g) y = Div(p, four)",
+        four=floats(4),
+        **weights,
+    )
+    source, compiled = custom.save(folder), folder / "model.qm"
+    samples = normal(8, *custom.shape)
+    np.save(folder / "x.npy", samples)
+    expected = np.concatenate([judge(standard.model, x=x)[0] for x in samples])
+    for flags in ([], ["--reference"]):
+        actual = run(source, folder / "x.npy", folder, "--plugin", "minimal", *flags)
+        assert sqnr_db(expected, actual["out0"]) > 110
+
+    flags = ("--plugin", "minimal", "-c", folder / "x.npy", "-p", "tflite")
+    qmill("compile", source, *flags, "-o", compiled, binary=prefix / "bin/qmill")
+    assert float_nodes(compiled) == []
+    against = ("--against", source, "--plugin", "minimal")
+    assert (
+        qmill_json("eval", compiled, "-d", folder / "x.npy", *against)["sqnr_db"] > 25
+    )
+    check_every_target(compiled, stored_inputs(compiled, [samples[0]]), folder, steps=2)
+
+
+def test_the_example_plugin_does_all_that_a_built_in_operator_does(prefix, plugin_path):
+    example = ROOT / "examples/plugin"
+    folder = build_example(example, prefix, plugin_path)
+    source, compiled = folder / "custom.onnx", folder / "custom.qm"
+    call(sys.executable, example / "make_model.py", MODEL, source)
+    first = ROOT / "tests/fixtures/v1/plugin/make_model.py"
+    call(sys.executable, first, MODEL, folder / "standard.onnx")
+    expected = with_standard_shrink(folder / "standard.onnx")
+    actual = run(source, EVAL, folder, "--plugin", "acme")["out0"]
+    np.testing.assert_allclose(actual, expected, atol=1e-5)
+
+    def text_after(passes):
+        return qmill("opt", source, "--plugin", "acme", "-c", CALIB, "--passes", passes)
+
+    assert text_after("simplify").count("= acme.denoise(") == 1
+    assert re.search(
+        r"= acme.halve\(.*channel_gains", text_after("simplify,calibrate,equalize")
+    )
+    pieces = Case("c = Clip(x, a, b) y = Sub(x, c)", a=floats(-1), b=floats(1))
+    assert "acme.denoise" in qmill(
+        "opt", pieces.save(folder), "--plugin", "acme", "--passes", "simplify"
+    )
+
+    command = ("compile", source, "-c", CALIB, "-o", compiled)
+    printed = qmill(*command, "-p", example / "pipeline.yaml")
+    assert "weights of acme.linear" in printed
+    tuned = run(compiled, EVAL, folder)["out0"]
+    assert sqnr_db(expected, tuned) > 25
+    reference = run(compiled, EVAL, folder, "--reference")["out0"]
+    np.testing.assert_allclose(tuned, reference, atol=1e-6)
+
+    qmill(*command, "--plugin", "acme", "--set", "partition.mla.batch_size=4")
+    assert qmill_json("inspect", compiled)["outputs"][0]["shape"] == [4, 10]
+
+    qmill(*command, "--plugin", "acme", "-p", "tflite")
+    picture = np.load(EVAL)["x"][:1].astype(np.float32)
+    check_every_target(compiled, stored_inputs(compiled, [picture]), folder, steps=2)
+    assert "acme_band(" in (folder / "net.c").read_text()
 
 
 def find_package(prefix, folder, arguments, *definitions):

@@ -10,7 +10,34 @@ from release_digests import ENVIRONMENT, digests_of
 PINS = json.loads((ROOT / "tests/fixtures/v1/corpus_digests.json").read_text())
 
 # Every digest that has changed since: the reason, the digests, and the models.
-CHANGES = []
+TABLES = ["fastestdet*", "ppocr_cls*", "silero_vad*", "ultraface*", "yunet*"]
+FLOAT_SOFTMAX = [
+    *("fastestdet*", "kws.onnx", "kws_float*", "kws_hybrid*", "micro_kws*"),
+    *("mobilenet_v1_025_128.onnx", "mobilenet_v1_025_128_float*", "ppocr_cls*"),
+    *("resnet8.onnx", "resnet8_float*", "sinet*", "ultraface*", "vww_float*"),
+]
+CHANGES = [
+    (
+        "A table notes its function",
+        ["graph with notes", "int8 as netron"],
+        TABLES,
+    ),
+    (
+        "A table of a square root says so, and is written as Sqrt, not Gather",
+        ["int8 as onnx"],
+        ["silero_vad*"],
+    ),
+    (
+        "A float softmax has the same operators, with the names of its pieces",
+        ["int8 as tosa"],
+        FLOAT_SOFTMAX,
+    ),
+    (
+        "A resize in float has the same operators, with the names of its pieces",
+        ["int8 as tflite"],
+        ["sinet*"],
+    ),
+]
 
 
 @pytest.mark.parametrize("name", PINS)

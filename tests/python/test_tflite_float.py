@@ -172,7 +172,7 @@ def test_resize(tmp_path, kind, mode):
 @pytest.mark.parametrize(
     "centers, sources", [(True, [0, 0, 1, 2, 2]), (False, [0, 0, 1, 1, 2])]
 )
-def test_pitfall_19_nearest_resize(tmp_path, centers, sources):
+def test_nearest_resize(tmp_path, centers, sources):
     m = Model()
     table = options("ResizeNearestNeighbor", halfPixelCenters=centers)
     m.op(
@@ -191,7 +191,7 @@ def ones_convolution(m, weights):
     m.op("CONV_2D", [x, weights, bias], m.output(F), table)
 
 
-def test_pitfall_15_same_padding(tmp_path):
+def test_same_padding(tmp_path):
     m = Model()
     ones_convolution(m, m.constant(np.ones((1, 3, 3, 1), F)))
     (y,) = check(m, tmp_path, [np.ones((1, 4, 4, 1), F)])

@@ -113,7 +113,7 @@ def test_16_bit_softmax_is_that_of_tflite_micro(tmp_path):
     assert zlib.crc32(y.tobytes()) == 3903099786
 
 
-def test_pitfall_12_int8_softmax_of_1000_equal_logits(tmp_path):
+def test_int8_softmax_of_1000_equal_logits(tmp_path):
     path = softmax("int8", (1, 1000), 0.1).save(tmp_path)
     logits = np.full((1, 1000), 17, np.int8)
     for flags in ([], ["--reference"]):
@@ -227,7 +227,7 @@ def test_dense(tmp_path, dtype, keep):
 
 
 @pytest.mark.parametrize("dtype", SIGNED)
-def test_pitfall_27_dense_with_per_channel_weights(tmp_path, dtype):
+def test_dense_with_per_channel_weights(tmp_path, dtype):
     m = Model()
     *inputs, y = layer(m, dtype, (20, 24), (24, 24))
     m.op("FULLY_CONNECTED", inputs, y, options("FullyConnected"))
@@ -236,7 +236,7 @@ def test_pitfall_27_dense_with_per_channel_weights(tmp_path, dtype):
 
 @pytest.mark.parametrize("dtype", SIGNED)
 @pytest.mark.parametrize("tiny", [1e-12, 0.0])
-def test_pitfall_28_ratio_below_2_to_the_minus_32(tmp_path, dtype, tiny):
+def test_ratio_below_2_to_the_minus_32(tmp_path, dtype, tiny):
     m = Model()
     *inputs, y = layer(m, dtype, (1, 4, 4, 8), (3, 1, 1, 8))
     m.graph.tensors[inputs[1].index].quantization.scale[1] = tiny

@@ -144,14 +144,8 @@ def test_ethos_u_leaves_to_the_host_what_vela_refuses(tmp_path):
     model = compiled(g.save(tmp_path), tmp_path, "-p", pipeline, *ETHOS_U)
     steps = export_regions(model, tmp_path)["steps"]
     on_host = [op for step in steps if not step["file"] for op in step["operators"]]
-    assert sorted(on_host) == [
-        "dense",
-        "matmul",
-        "pad",
-        "resize",
-        "resize",
-        "transpose",
-    ]
+    # The transposed convolution of stride 3 is there in pieces that Vela takes.
+    assert sorted(on_host) == ["dense", "matmul", "resize", "resize", "transpose"]
     for step in steps:
         if step["file"]:
             assert "CPU operators = 0" in vela(tmp_path / "regions" / step["file"])

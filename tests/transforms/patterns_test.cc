@@ -83,7 +83,7 @@ std::string LayerNorm(const char* axis = "3", const char* power = "2") {
 
 TEST(Patterns, LayerNormIsFoundWithItsGainAndBias) {
   EXPECT_EQ(Simplified(LayerNorm()), "layer_norm");
-  EXPECT_THAT(Simplified(LayerNorm("2")), HasSubstr("sqrt"));
+  EXPECT_EQ(Simplified(LayerNorm("2")), "mean sub rms_norm");
   EXPECT_THAT(Simplified(LayerNorm("3", "4")), HasSubstr("sqrt"));
 }
 
@@ -138,7 +138,7 @@ TEST(Masks, AMaskThatIsComputedHidesNothingElse) {
   }
 }
 
-TEST(Masks, Pitfall5AMaskDoesNotSetTheScale) {
+TEST(Masks, AMaskDoesNotSetTheScale) {
   const std::string keep =
       "%keep = constant() {value = bool[8] [1, 1, 0, 1, 1, 0, 0, 1]} ";
   for (const char* depth : {"-inf", "-3.4e38", "-1e4"}) {

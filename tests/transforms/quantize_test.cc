@@ -235,7 +235,7 @@ TEST(Quantize, AQuantizedModelKeepsItsScales) {
             Reference(once, RandomInputs(once)));
 }
 
-TEST(Quantize, Pitfall1TinyWeightsLeaveRoomForTheBias) {
+TEST(Quantize, TinyWeightsLeaveRoomForTheBias) {
   const Graph source = Parse(R"(
       %x = placeholder() : float32[1,4,4,2]
       %w = constant() {value = float32[2,1,1,2] [1, -1, 1e-8, 1e-8]}
@@ -252,7 +252,7 @@ TEST(Quantize, Pitfall1TinyWeightsLeaveRoomForTheBias) {
   }
 }
 
-TEST(Quantize, Pitfall2DeadTensorsGetSaneScalesAndAWarning) {
+TEST(Quantize, DeadTensorsGetSaneScalesAndAWarning) {
   Graph graph = Parse(R"(
       %x = placeholder() : float32[1,2,2,1]
       %one = constant() {value = float32[1,1,1,1] [1]}
@@ -278,7 +278,7 @@ TEST(Quantize, Pitfall2DeadTensorsGetSaneScalesAndAWarning) {
   EXPECT_THAT(warnings, ElementsAre(HasSubstr("'dead relu' was 0")));
 }
 
-TEST(Quantize, Pitfall3And9RangesIncludeZeroAndOperandsMayRepeat) {
+TEST(Quantize, RangesIncludeZeroAndOperandsMayRepeat) {
   const Graph source = Parse(R"(
       %x = placeholder() : float32[2]
       %square = mul(%x, %x)
@@ -295,7 +295,7 @@ TEST(Quantize, Pitfall3And9RangesIncludeZeroAndOperandsMayRepeat) {
   }
 }
 
-TEST(Quantize, Pitfall4ScoresSurviveAConcatWithBoxes) {
+TEST(Quantize, ScoresSurviveAConcatWithBoxes) {
   const Graph source = Parse(R"(
       %x = placeholder() : float32[1,64]
       %side = constant() {value = float32[] [640]}
@@ -310,7 +310,7 @@ TEST(Quantize, Pitfall4ScoresSurviveAConcatWithBoxes) {
   EXPECT_GT(SqnrDb(scores(source), scores(Quantized(source))), 40);
 }
 
-TEST(Quantize, Pitfall6TheClampStaysWithAZeroPointOfZero) {
+TEST(Quantize, TheClampStaysWithAZeroPointOfZero) {
   const Graph source = Parse(Weights("w", {16, 16}) + Weights("b", {16}) + R"(
       %x = placeholder() : float32[8,16]
       %sum = dense(%x, %w, %b)
@@ -325,7 +325,7 @@ TEST(Quantize, Pitfall6TheClampStaysWithAZeroPointOfZero) {
   }
 }
 
-TEST(Quantize, Pitfall8LayersThatShareConstantsEachGetTheirOwn) {
+TEST(Quantize, LayersThatShareConstantsEachGetTheirOwn) {
   const Graph source = Parse(Weights("w", {2, 1, 1, 2}) + R"(
       %b = constant() {value = float32[2] [0.5, -3]}
       %p = constant() {value = float32[2] [2, 0.5]}
@@ -344,7 +344,7 @@ TEST(Quantize, Pitfall8LayersThatShareConstantsEachGetTheirOwn) {
   EXPECT_THAT(Sqnrs(source, graph), Each(testing::Gt(35)));
 }
 
-TEST(Quantize, Pitfall12AClassifierKeepsItsRanking) {
+TEST(Quantize, AClassifierKeepsItsRanking) {
   const Graph source =
       Parse(Weights("w", {1000, 4}) + Weights("b", {1000}) + R"(
       %x = placeholder() : float32[1,4]
@@ -357,7 +357,7 @@ TEST(Quantize, Pitfall12AClassifierKeepsItsRanking) {
   EXPECT_EQ(OpsOf(Quantized(source, {"quantize.io=integer"})), "dense softmax");
 }
 
-TEST(Quantize, Pitfall14APadIsFilledWithTheQuantizedValue) {
+TEST(Quantize, APadIsFilledWithTheQuantizedValue) {
   const Graph graph = Quantized(Sampler());
   const Node& pad = NodeNamed(graph, "padded");
   const Quantization& q = pad.tensor().quantization;
@@ -365,7 +365,7 @@ TEST(Quantize, Pitfall14APadIsFilledWithTheQuantizedValue) {
             std::lround(1.5 / q.scale()) + q.zero_point());
 }
 
-TEST(Quantize, Pitfall20EachFilterOfAGroupHasItsOwnScale) {
+TEST(Quantize, EachFilterOfAGroupHasItsOwnScale) {
   const Graph source =
       Parse(Weights("w", {6, 3, 3, 1}) + Weights("b", {6}) + R"(
       %x = placeholder() : float32[1,5,5,2]

@@ -168,7 +168,7 @@ TEST(CancelTransposes, DoesNotAddAny) {
             "transpose reshape transpose");
 }
 
-TEST(CancelTransposes, Pitfall23OnlyAxesOfSizeOneMoveForFree) {
+TEST(CancelTransposes, OnlyAxesOfSizeOneMoveForFree) {
   const auto flatten = [](const std::string& shape) {
     return After("simplify", "%x = placeholder() : float32" + shape + R"(
         %t = transpose(%x) {permutation = [0, 3, 1, 2]}
@@ -179,7 +179,7 @@ TEST(CancelTransposes, Pitfall23OnlyAxesOfSizeOneMoveForFree) {
   EXPECT_EQ(flatten("[1,4,4,4]"), "transpose reshape");
 }
 
-TEST(Canonicalize, Pitfall14OnlyARealZeroPadMergesIntoAConvolution) {
+TEST(Canonicalize, OnlyARealZeroPadMergesIntoAConvolution) {
   const auto padded_with = [](const std::string& fill) {
     return After("canonicalize", R"(
         %x = placeholder() : float32[1,3,3,1]

@@ -41,7 +41,8 @@ void CountByBackend(const Graph& graph, const std::string& backend,
   for (const Node* node : graph.nodes()) {
     if (!node->op().Has(kStructural)) ++counts.nodes_by_backend[backend];
     for (const auto& nested : node->spec().graphs) {
-      CountByBackend(*nested, node->Is("region") ? node->backend() : backend,
+      CountByBackend(*nested,
+                     node->Is(Structure::kRegion) ? node->backend() : backend,
                      counts);
     }
   }
@@ -60,7 +61,8 @@ GraphCounts CountGraph(const Graph& graph) {
   CountByBackend(graph, "cpu", counts);
   std::set<const std::byte*> seen;
   WalkNodes(graph, [&](const Node& node) {
-    if (node.Is("region")) return counts.regions.push_back(CountRegion(node));
+    if (node.Is(Structure::kRegion))
+      return counts.regions.push_back(CountRegion(node));
     AddMacs(node, counts.macs);
     for (const auto& [name, value] : node.spec().attributes) {
       const auto* tensor = std::get_if<Tensor>(&value);

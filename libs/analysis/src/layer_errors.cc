@@ -10,6 +10,7 @@
 #include "qmill/analysis/counts.h"
 #include "qmill/analysis/evaluation.h"
 #include "qmill/analysis/liveness.h"
+#include "qmill/ir/facets.h"
 #include "qmill/ir/rewriter.h"
 
 namespace qmill {
@@ -21,10 +22,7 @@ struct Twin {
   const Floats* gains = nullptr;
 };
 
-bool Converts(const Node& node) {
-  return node.Is("quantize") || node.Is("dequantize") ||
-         node.Is("requantize") || node.Is("rescale") || node.Is("cast");
-}
+bool Converts(const Node& node) { return node.op().Has(kConverts); }
 
 // The node that computed a value, before it was converted.
 const Node& ProducerOf(const Node& node) {
@@ -104,7 +102,7 @@ class Analyzer {
   // Rewrites keep the name of a value; a wide sum has "/sum" after it.
   Twin FindTwin(const Node& node,
                 const std::map<absl::string_view, const Node*>& floats) const {
-    if (node.type().is_tuple() || node.Is("constant")) return {};
+    if (node.type().is_tuple() || node.Is(Structure::kConstant)) return {};
     if (Converts(node) && twins_[node.operand(0).index()].node != nullptr) {
       return twins_[node.operand(0).index()];
     }
@@ -127,7 +125,7 @@ class Analyzer {
   absl::Status FindLayers() {
     std::map<absl::string_view, const Node*> floats;
     for (const Node* node : reference_.nodes()) {
-      if (!node->type().is_tuple() && !node->Is("constant") &&
+      if (!node->type().is_tuple() && !node->Is(Structure::kConstant) &&
           node->tensor().elements() > 0) {
         floats[node->name()] = node;
       }
@@ -165,7 +163,7 @@ class Analyzer {
                      .backend = producer.backend(),
                      .glob = glob,
                      .precision = producer.operand(0).scalar()};
-    if (producer.Is("conv2d") || producer.Is("dense")) {
+    if (producer.op().Find<FilterTaps>() != nullptr) {
       error.weights = producer.operand(1).scalar();
     }
     if (const Quantization& q = node.tensor().quantization; !q.empty()) {
@@ -227,7 +225,7 @@ absl::StatusOr<Graph> WithErrors(
   for (const Node* node : graph.nodes()) {
     NodeSpec spec = node->spec();
     for (const Node*& x : spec.operands) x = copies[x->index()];
-    if (node->Is("region")) {
+    if (node->Is(Structure::kRegion)) {
       QMILL_ASSIGN_OR_RETURN(Graph body, WithErrors(node->graph(), errors));
       spec.graphs = {std::make_shared<const Graph>(std::move(body))};
     }

@@ -6,7 +6,8 @@
 namespace qmill {
 
 bool SharesOperandBuffers(const Node& node) {
-  return node.Is("tuple") || node.Is("tuple_get_item") || node.op().Has(kView);
+  return node.Is(Structure::kTuple) || node.Is(Structure::kTupleItem) ||
+         node.op().Has(kView);
 }
 
 Liveness AnalyzeLiveness(const Graph& graph) {
@@ -26,15 +27,16 @@ Liveness AnalyzeLiveness(const Graph& graph) {
     const std::vector<TensorType>& elements = node->type().elements();
     if (SharesOperandBuffers(*node)) {
       const auto first =
-          read.begin() + (node->Is("tuple_get_item") ? node->Int("index") : 0);
+          read.begin() +
+          (node->Is(Structure::kTupleItem) ? node->Int("index") : 0);
       own.assign(first, first + std::ssize(elements));
       continue;
     }
     for (const TensorType& type : elements) {
       own.push_back(std::ssize(live.buffers));
-      live.buffers.push_back({type.bytes(),
-                              node->Is("placeholder") ? 0 : node->index(),
-                              node->index(), node->constant()});
+      live.buffers.push_back(
+          {type.bytes(), node->Is(Structure::kPlaceholder) ? 0 : node->index(),
+           node->index(), node->constant()});
     }
   }
   for (const int64_t buffer : live.buffers_of[graph.result().index()]) {

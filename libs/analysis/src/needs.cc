@@ -54,14 +54,14 @@ void Needs::Add(const Node& node, size_t element, const NeedList& needs) {
 
 void Needs::PassToOperands(const Node& node) {
   const std::vector<NeedList>& own = Of(node);
-  if (!IsNeeded(node) && !node.Is("region")) return;
+  if (!IsNeeded(node) && !node.Is(Structure::kRegion)) return;
   if (node.Is("requantize")) {
     Add(node.operand(0), 0, {{Requantization::Of(node), &node}});
-  } else if (node.Is("tuple")) {
+  } else if (node.Is(Structure::kTuple)) {
     for (size_t i = 0; i < own.size(); ++i) Add(node.operand(i), 0, own[i]);
-  } else if (node.Is("tuple_get_item")) {
+  } else if (node.Is(Structure::kTupleItem)) {
     Add(node.operand(0), node.Int("index"), own[0]);
-  } else if (node.Is("region")) {
+  } else if (node.Is(Structure::kRegion)) {
     std::shared_ptr<const Needs> inside(new Needs(node.graph(), own));
     for (size_t i = 0; i < node.operands().size(); ++i) {
       const std::vector<NeedList>& lists =
@@ -92,7 +92,7 @@ void Needs::Print(const Graph& graph, const std::string& indent,
           node->type().is_tuple() ? absl::StrCat("[", e, "]") : "", ": ",
           list.empty() ? "none" : absl::StrJoin(list, "; ", print), "\n");
     }
-    if (node->Is("region"))
+    if (node->Is(Structure::kRegion))
       Inside(*node).Print(node->graph(), indent + "  ", out);
   }
 }

@@ -6,6 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "kernels/simd.h"
+#include "qmill/ir/legalize.h"
 #include "qmill/ir/rewriter.h"
 
 namespace qmill {
@@ -35,10 +36,24 @@ std::unique_ptr<HostKernel> ChooseKernel(const Node& node,
   if (is_empty(&node) || std::ranges::any_of(node.operands(), is_empty)) {
     return nullptr;
   }
-  for (const Kernel* facet : node.op().FindAll<Kernel>()) {
+  std::vector<const Kernel*> facets = node.op().FindAll<Kernel>();
+  std::ranges::stable_partition(facets, &Kernel::preferred);
+  for (const Kernel* facet : facets) {
     if (auto kernel = facet->make(node, isa)) return kernel;
   }
   return nullptr;
+}
+
+// Without a kernel, a layer is faster in pieces that have them, and so is a
+// node that Evaluate would only run in pieces.
+absl::Status RunsWhole(const Node& node, const std::string& isa) {
+  const OpDef& op = node.op();
+  QMILL_REQUIRE(
+      op.Find<Decompose>() == nullptr ||
+          (op.Find<Evaluate>() != nullptr && op.Find<CountMacs>() == nullptr) ||
+          ChooseKernel(node, isa) != nullptr,
+      "it has no kernel");
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -72,6 +87,9 @@ absl::StatusOr<std::shared_ptr<const HostProgram>> CompileForHost(
                 absl::StrJoin(available, ", "));
   return Guarded([&]() -> absl::StatusOr<std::shared_ptr<const HostProgram>> {
     QMILL_ASSIGN_OR_RETURN(Graph flat, InlineRegions(graph));
+    QMILL_RETURN_IF_ERROR(LegalizeWherePossible(flat, [&](const Node& node) {
+                            return RunsWhole(node, isa);
+                          }).status());
     QMILL_RETURN_IF_ERROR(Rewriter::Apply(flat, WidenHalfFloats).status());
     // Kernels read past an operand's end, where no other thread may be writing.
     MemoryPlan memory = PlanMemory(flat, /*alignment=*/64, kTensorSlack);

@@ -1,5 +1,7 @@
 #include "qmill/backends/register.h"
 
+#include <functional>
+
 #include "kernels/kernels.h"
 #include "partition/partition.h"
 #include "qmill/backends/version.h"
@@ -8,7 +10,8 @@ namespace qmill {
 
 absl::Status RegisterBackends(Registry& registry) {
   return registry.Register(kBackendsLibrary, [](Registrar& registrar) {
-    const auto attach = [&](MakeKernel make,
+    using std::bind_front;
+    const auto attach = [&](const MakeKernel& make,
                             std::initializer_list<const char*> ops) {
       const auto make_for_isa =
           [make](const Node& node,
@@ -22,17 +25,28 @@ absl::Status RegisterBackends(Registry& registry) {
     };
     attach(MakeConvolution, {"conv2d", "dense"});
     attach(MakeMatmul, {"matmul"});
-    attach(MakePool, {"max_pool", "avg_pool"});
+    attach(bind_front(MakePool, Reduction::kMax), {"max_pool"});
+    attach(bind_front(MakePool, Reduction::kAverage), {"avg_pool"});
     attach(MakeMean, {"mean"});
-    attach(MakeBinary, {"add", "sub", "mul", "prelu"});
+    attach(bind_front(MakeBinary, Arithmetic::kAdd), {"add"});
+    attach(bind_front(MakeBinary, Arithmetic::kSubtract), {"sub"});
+    attach(bind_front(MakeBinary, Arithmetic::kMultiply), {"mul"});
+    attach(bind_front(MakeBinary, Arithmetic::kPrelu), {"prelu"});
     attach(MakeRequantize, {"requantize", "rescale"});
     attach(MakeClip, {"clip"});
-    attach(MakeConversion, {"quantize", "dequantize", "cast"});
+    attach(MakeQuantize, {"quantize"});
+    attach(MakeDequantize, {"dequantize"});
+    attach(MakeCast, {"cast"});
     attach(MakeByteTable, {"table"});
-    attach(MakeCurve, {"exp", "sigmoid", "silu", "hard_sigmoid", "hard_swish"});
+    attach(bind_front(MakeCurve, Curve::kExp), {"exp"});
+    attach(bind_front(MakeCurve, Curve::kSigmoid), {"sigmoid"});
+    attach(bind_front(MakeCurve, Curve::kSilu), {"silu"});
+    attach(bind_front(MakeCurve, Curve::kHardSigmoid), {"hard_sigmoid"});
+    attach(bind_front(MakeCurve, Curve::kHardSwish), {"hard_swish"});
     attach(MakeSoftmax, {"softmax"});
     attach(MakeResize, {"resize"});
-    attach(MakeShuffle, {"transpose", "slice", "concat"});
+    attach(MakeShuffle, {"transpose", "slice"});
+    attach(MakeConcat, {"concat"});
 
     registrar.Add(BackendDef{.name = kHostBackend,
                              .summary = "The host, which takes every node",

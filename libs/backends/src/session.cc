@@ -20,7 +20,7 @@ class Session : public Executor {
         team_(threads) {
     const Graph& graph = program_->graph();
     for (const Node* node : graph.nodes()) {
-      if (!node->Is("constant")) AddStep(*node, threads);
+      if (!node->Is(Structure::kConstant)) AddStep(*node, threads);
     }
     scratch_stride_ = (scratch_stride_ + kTensorSlack + 63) / 64 * 64;
     scratch_ = Bytes(scratch_stride_ *
@@ -73,7 +73,7 @@ class Session : public Executor {
 
   void AddStep(const Node& node, int threads) {
     const HostKernel* kernel = program_->kernel(node);
-    const bool is_input = node.Is("placeholder");
+    const bool is_input = node.Is(Structure::kPlaceholder);
     Step& step = steps_.emplace_back(
         Step{&node, kernel,
              kernel == nullptr && !is_input && !SharesOperandBuffers(node)});

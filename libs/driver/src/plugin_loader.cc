@@ -44,9 +44,12 @@ absl::Status CheckDescriptor(const PluginDescriptor* plugin,
                   ", which is not registered");
     const auto [needed_major, needed_minor] = MajorAndMinor(need.version);
     const auto [major, minor] = MajorAndMinor(*present);
-    QMILL_REQUIRE(major == needed_major && minor >= needed_minor, "it needs ",
-                  need.name, " ", need.version, ", but this program has ",
-                  *present);
+    // Until 1.0, structs grow from one minor version to the next.
+    const bool suits =
+        major == needed_major &&
+        (major == 0 ? minor == needed_minor : minor >= needed_minor);
+    QMILL_REQUIRE(suits, "it needs ", need.name, " ", need.version,
+                  ", but this program has ", *present, "; rebuild it");
   }
   return absl::OkStatus();
 }

@@ -27,7 +27,19 @@ void WidenToSchema(const OpDef& op, Attributes& attributes) {
   }
 }
 
+bool IsOnMeaning(const Attributes::value_type& note) {
+  return note.first.starts_with(annotation::kMeaningPrefix);
+}
+
 }  // namespace
+
+Attributes MeaningOf(const Node& node) {
+  Attributes notes;
+  for (const auto& note : node.spec().annotations) {
+    if (IsOnMeaning(note)) notes.insert(note);
+  }
+  return notes;
+}
 
 // Abseil's hash tables would be left corrupt if memory ran out as they grew.
 class GraphBuilder::Names {
@@ -208,6 +220,8 @@ void GraphBuilder::Label(const Node& node, const std::string& name,
   if (!graph_.Owns(&node)) return;
   NodeSpec& spec = graph_.storage_[node.index()]->spec_;
   if (name != spec.name) spec.name = names_->Claim(name, spec.op);
+  std::erase_if(annotations, IsOnMeaning);
+  annotations.merge(MeaningOf(node));
   spec.annotations = std::move(annotations);
 }
 
@@ -216,8 +230,9 @@ void GraphBuilder::TakeOver(const Node& node, const Node& replaced) {
   NodeSpec& heir = graph_.storage_[node.index()]->spec_;
   NodeSpec& old = graph_.storage_[replaced.index()]->spec_;
   std::swap(heir.name, old.name);
-  for (const auto& [key, value] : old.annotations) {
-    heir.annotations.insert_or_assign(key, value);
+  for (const auto& note : old.annotations) {
+    if (IsOnMeaning(note)) continue;
+    heir.annotations.insert_or_assign(note.first, note.second);
   }
 }
 

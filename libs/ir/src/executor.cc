@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "qmill/ir/facets.h"
+#include "stand_in.h"
 
 namespace qmill {
 namespace {
@@ -117,10 +118,16 @@ bool WidensHalfFloats(const Node& node) {
   });
 }
 
+bool CanEvaluate(const OpDef& op) {
+  return op.Find<Evaluate>() != nullptr || op.Find<Decompose>() != nullptr;
+}
+
 absl::Status EvaluateNode(const Node& node, Inputs inputs, Outputs outputs) {
+  QMILL_REQUIRE(CanEvaluate(node.op()), node.Describe(),
+                ": the operator has no Evaluate facet, and no Decompose");
+  const Evaluate by_pieces{EvaluatePieces};
   const auto* evaluate = node.op().Find<Evaluate>();
-  QMILL_REQUIRE(evaluate != nullptr, node.Describe(),
-                ": the operator has no Evaluate facet");
+  if (evaluate == nullptr) evaluate = &by_pieces;
   const absl::Status status = Guarded([&] {
     return WidensHalfFloats(node)
                ? EvaluateWidened(*evaluate, node, inputs, outputs)

@@ -6,6 +6,7 @@
 #include "qmill/ir/file.h"
 #include "qmill/ir/registry.h"
 #include "qmill/ir/rewriter.h"
+#include "qmill/ir/upgrade.h"
 
 namespace qmill {
 namespace {
@@ -35,6 +36,7 @@ absl::StatusOr<Graph> Parse(const ModelFile& file, const Registry& registry,
         !file.bytes.starts_with("version https://git-lfs."),
         "this is a Git LFS pointer, not the model; run 'git lfs pull'");
     QMILL_ASSIGN_OR_RETURN(Graph graph, format->read(file, options, registry));
+    QMILL_RETURN_IF_ERROR(UpgradeGraph(graph));
     QMILL_RETURN_IF_ERROR(CheckShapes(graph, options));
     if (options.outputs.empty() || options.outputs == graph.output_names()) {
       return graph;

@@ -23,6 +23,7 @@ Graph Graph::Clone() const {
   }
   copy.result_ = copy.nodes_[result_->index()];
   copy.output_names_ = output_names_;
+  copy.history_ = history_;
   return copy;
 }
 

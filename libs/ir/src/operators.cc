@@ -35,6 +35,16 @@ Range ClipOf(const Node& node) {
                           : BoundsOf(Activation::kNone);
 }
 
+double StepBeforeStage(const Node& node, int64_t channel) {
+  const Quantization& q = node.tensor().quantization;
+  if (!node.Has("to")) return q.scale(channel);
+  const Ints& shifts = node.IntList("shift");
+  const int64_t i = shifts.size() == 1 ? 0 : channel;
+  return q.scale() *
+         std::ldexp(static_cast<double>(node.IntList("multiplier")[i]),
+                    -static_cast<int>(shifts[i]));
+}
+
 absl::StatusOr<Type> InferOutputStage(const Node& node, TensorType raw) {
   if (node.Has("clip")) {
     const Floats& clip = node.FloatList("clip");

@@ -1,8 +1,32 @@
 #include "qmill/ir/pass.h"
 
+#include <algorithm>
+
 #include "qmill/ir/registry.h"
 
 namespace qmill {
+namespace {
+
+bool IsUncalibratedFloat(const Graph& graph) {
+  return std::ranges::all_of(graph.nodes(), [](const Node* node) {
+    return node->status() == NodeStatus::kFloat;
+  });
+}
+
+std::shared_ptr<const PassHistory> Extended(
+    const std::shared_ptr<const PassHistory>& history, const PassDef& pass,
+    const Options& options, const Graph& result) {
+  const auto registered = result.registry().Find<PassDef>(pass.name);
+  if (history == nullptr || registered.value_or(nullptr) != &pass ||
+      !IsUncalibratedFloat(result)) {
+    return nullptr;
+  }
+  auto longer = std::make_shared<PassHistory>(*history);
+  longer->passes.emplace_back(pass.name, options);
+  return longer;
+}
+
+}  // namespace
 
 std::vector<OptionSpec> PassDef::AllOptions(const Registry& registry) const {
   std::vector<OptionSpec> all = options;
@@ -16,8 +40,17 @@ std::vector<OptionSpec> PassDef::AllOptions(const Registry& registry) const {
 
 absl::StatusOr<bool> RunPass(const PassDef& pass, Graph& graph,
                              const Options& options, PassContext& context) {
-  const absl::StatusOr<bool> changed =
-      Guarded([&] { return pass.run(graph, options, context); });
+  const auto changed = Guarded([&]() -> absl::StatusOr<bool> {
+    if (graph.history() == nullptr && IsUncalibratedFloat(graph)) {
+      graph.set_history(std::make_shared<const PassHistory>(
+          PassHistory{std::make_shared<const Graph>(graph.Clone())}));
+    }
+    const std::shared_ptr<const PassHistory> before = graph.history();
+    absl::StatusOr<bool> result = pass.run(graph, options, context);
+    graph.set_history(result.ok() ? Extended(before, pass, options, graph)
+                                  : before);
+    return result;
+  });
   if (!changed.ok()) return InContext(changed.status(), pass.name);
   if (*changed) {
     QMILL_RETURN_IF_ERROR(

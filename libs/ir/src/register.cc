@@ -8,14 +8,9 @@ namespace qmill {
 
 absl::Status RegisterIr(Registry& registry) {
   return registry.Register(kIrLibrary, [](Registrar& registrar) {
-    for (const auto add :
-         {AddAlongAxisOps, AddBatchNormOp, AddBinaryOps, AddComparisonOps,
-          AddConversionOps, AddConvolutionOp, AddGridSampleOp, AddIndexingOps,
-          AddLayerNormOp, AddMatrixOps, AddMovementOps, AddPoolingOps,
-          AddPreluOp, AddReductionOps, AddResizeOp, AddSoftmaxOp,
-          AddStructureOps, AddTableOp, AddUnaryOps}) {
-      add(registrar);
-    }
+#define QMILL_OPERATORS(file, function) function(registrar);
+#include "ops/list.inc"
+#undef QMILL_OPERATORS
     registrar.Add(FormatDef{
         .name = "text",
         .summary = "The text form of the IR",

@@ -1,5 +1,7 @@
 #include "qmill/ir/registry.h"
 
+#include "qmill/ir/facets.h"
+
 namespace qmill {
 namespace {
 
@@ -25,8 +27,8 @@ absl::Status Registry::CheckAdditions(const Registrar& additions,
   };
   for (const OpDef& op : additions.ops_) {
     QMILL_RETURN_IF_ERROR(claim("operator", op.name()));
-    QMILL_REQUIRE(op.infer(), "operator '", op.name(),
-                  "' has no type inference");
+    QMILL_REQUIRE(op.infer() || op.Find<Decompose>() != nullptr, "operator '",
+                  op.name(), "' has no type inference, and no Decompose facet");
   }
   for (const auto& record : additions.entries_) {
     QMILL_RETURN_IF_ERROR(claim(record.key, record.name));
@@ -51,6 +53,7 @@ absl::Status Registry::Register(
   versions_[owner.name] = owner.version;
   for (OpDef& op : additions.ops_) {
     op.owner_ = owner.name;
+    op.registry_ = this;
     const std::string name = op.name();
     ops_.emplace(name, std::move(op));
   }

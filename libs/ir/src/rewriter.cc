@@ -93,13 +93,13 @@ NodeSpec Rewriter::Like(const Node& node) {
   NodeSpec spec = node.spec();
   spec.name.clear();
   spec.sources.clear();
-  spec.annotations.clear();
+  spec.annotations = MeaningOf(node);
   return spec;
 }
 
 NodeOr FoldConstant(const Node& node, GraphBuilder& builder) {
   if (!node.op().Has(kPure) || node.op().Has(kStructural) ||
-      node.type().is_tuple() || node.op().Find<Evaluate>() == nullptr) {
+      node.type().is_tuple() || !CanEvaluate(node.op())) {
     return nullptr;
   }
   std::vector<Tensor> inputs;
@@ -127,29 +127,6 @@ NodeOr Folded(const NodeOr& node, GraphBuilder& builder) {
   if (!node.ok()) return node;
   QMILL_ASSIGN_OR_RETURN(const Node* constant, FoldConstant(**node, builder));
   return constant != nullptr ? constant : *node;
-}
-
-absl::StatusOr<bool> Legalize(
-    Graph& graph, const std::function<absl::Status(const Node&)>& accepts) {
-  const auto decompose = [&](const Node& node, Rewriter& rewriter) -> NodeOr {
-    absl::Status refusal = accepts(node);
-    if (refusal.ok()) return nullptr;
-    for (const Decompose* facet : node.op().FindAll<Decompose>()) {
-      NodeOr pieces = facet->build(node, rewriter);
-      if (!pieces.ok() || *pieces != nullptr) return pieces;
-    }
-    return refusal;
-  };
-  constexpr int kMaxRounds = 16;
-  Graph legal = graph.Clone();
-  for (int round = 0; round < kMaxRounds; ++round) {
-    QMILL_ASSIGN_OR_RETURN(const bool changed,
-                           Rewriter::Apply(legal, decompose));
-    if (changed) continue;
-    graph = std::move(legal);
-    return round > 0;
-  }
-  return Invalid("operators decompose into one another without end");
 }
 
 }  // namespace qmill

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "absl/strings/str_join.h"
+#include "stand_in.h"
 
 namespace qmill {
 namespace {
@@ -87,7 +88,9 @@ absl::Status VerifyAtDepth(const Graph& graph, int depth) {
 absl::StatusOr<Type> CheckAndInfer(const Node& node) {
   QMILL_RETURN_IF_ERROR(CheckOperands(node));
   QMILL_RETURN_IF_ERROR(CheckAttributes(node));
-  return Guarded([&] { return node.op().infer()(node); });
+  return Guarded([&] {
+    return node.op().infer() ? node.op().infer()(node) : InferFromPieces(node);
+  });
 }
 
 absl::StatusOr<Type> ApplyQuantization(const Node& node, Type inferred) {

@@ -33,29 +33,15 @@ inline bool SumsIntegers(const Node& node) {
           (IsNarrow(node.operand(0).scalar()) && IsWide(node.scalar())));
 }
 
-// The real value of a step before the output stage, going by the result.
-inline double StepByResult(const Node& node, int64_t channel = 0) {
-  if (!node.Has("to")) return ScaleOf(node, channel);
-  const Ints& shifts = node.IntList("shift");
-  const int64_t i = shifts.size() == 1 ? 0 : channel;
-  return ScaleOf(node) * RatioOf(node.IntList("multiplier")[i], shifts[i]);
-}
-
-// What a `mean` divides by: its count, or 1 if it stands for a sum.
-inline int64_t DivisorOf(const Node& node) {
-  if (!node.Is("mean") || node.tensor().elements() == 0) return 1;
-  const int64_t count =
-      node.operand(0).tensor().elements() / node.tensor().elements();
-  const bool sums = SumsIntegers(node) &&
-                    StepByResult(node) > 0.75 * ScaleOf(node.operand(0));
-  return sums ? 1 : std::max<int64_t>(count, 1);
-}
-
-// The same step, going by the operands.
+// The real value of a step before the output stage, going by the operands.
 inline double StepByOperands(const Node& node, int64_t channel = 0) {
   const Node& x = node.operand(0);
-  if (node.Is("table")) return StepByResult(node, channel);
-  if (node.Is("layer_norm")) return ScaleOf(node.operand(1));
+  // A function has a step of its own, and a norm has that of its gain.
+  if (node.op().Find<FloatForm>() != nullptr &&
+      !node.Has("input_zero_points")) {
+    return node.operands().size() == 1 ? StepBeforeStage(node, channel)
+                                       : ScaleOf(node.operand(1));
+  }
   if (node.operands().size() == 1) return ScaleOf(x, channel) / DivisorOf(node);
   const Node& other = node.operand(1);
   if (!node.Has("input_shifts")) return ScaleOf(x) * ScaleOf(other, channel);
@@ -71,13 +57,6 @@ inline double SoftmaxRatio(const Node& node) {
              : std::min(std::ldexp(scale, 26), 0x1p31);
 }
 
-inline double EpsilonOf(const Node& layer_norm) {
-  if (!SumsIntegers(layer_norm)) return layer_norm.Float("epsilon");
-  const Node& x = layer_norm.operand(0);
-  const double step = ScaleOf(x) / x.tensor().channels();
-  return std::max<int64_t>(layer_norm.Int("epsilon_steps"), 1) * step * step;
-}
-
 inline bool ZeroPointsAgree(const Node& node) {
   const auto is = [](const Node& of, int64_t zero_point) {
     const Ints& all = of.tensor().quantization.zero_points;
@@ -85,7 +64,7 @@ inline bool ZeroPointsAgree(const Node& node) {
   };
   const std::vector<const Node*>& operands = node.operands();
   const Ints& pair = node.IntList("input_zero_points");
-  const bool converts = node.Is("requantize") || node.Is("rescale");
+  const bool converts = node.op().Has(kConverts);
   for (size_t i = 0; i < std::min<size_t>(operands.size(), 2); ++i) {
     const char* name = i == 0 ? "input_zero_point" : "weight_zero_point";
     if (node.op().FindAttribute(name) && !is(*operands[i], node.Int(name))) {
@@ -128,7 +107,7 @@ inline absl::Status CheckScales(const Node& node) {
     const double larger = std::max(ScaleOf(*factors[0]), ScaleOf(*factors[1]));
     agree = agree && near(ratio_at(i), ScaleOf(*factors[i]) / (2 * larger));
   }
-  const bool is_layer = node.Is("conv2d") || node.Is("dense");
+  const bool is_layer = node.op().Find<FilterTaps>() != nullptr;
   for (size_t i = 0; i < factors.size(); ++i) {
     const TensorType& type = factors[i]->tensor();
     const int64_t axis = is_layer && i == 1      ? 0
@@ -142,74 +121,13 @@ inline absl::Status CheckScales(const Node& node) {
       BitsOf(factors[0]->scalar()) % 32 == 16 ? 0x1p-14 : 0x1p-20;
   for (int64_t c = 0; !is_softmax && c < node.tensor().channels(); ++c) {
     const double unit = ScaleOf(node, c);
-    agree = agree && near(StepByResult(node, c) / unit,
+    agree = agree && near(StepBeforeStage(node, c) / unit,
                           StepByOperands(node, c) / unit, tolerance);
   }
   QMILL_REQUIRE(agree,
                 "its multipliers or zero points are not those of its scales, "
                 "which are all that the format stores; use -f tosa");
   return absl::OkStatus();
-}
-
-// One axis of a resize: index i reads at (i * step + offset) / denominator.
-struct Sampling {
-  int64_t input;
-  int64_t size;
-  int64_t step = 1;
-  int64_t offset = 0;
-  int64_t denominator = 1;
-
-  static Sampling Of(const Node& resize, int axis) {
-    return {resize.operand(0).shape()[axis + 1], resize.shape()[axis + 1],
-            resize.IntList("steps")[axis], resize.IntList("offsets")[axis],
-            resize.IntList("denominators")[axis]};
-  }
-  // The usual rules for the same sizes.
-  Sampling Usual(bool align_corners, bool half_pixel) const {
-    const int64_t ends = align_corners && size > 1 ? 1 : 0;
-    return {input, size, 2 * (input - ends), half_pixel ? input - size : 0,
-            2 * (size - ends)};
-  }
-
-  Floats Positions() const {
-    Floats positions;
-    for (int64_t i = 0; i < size; ++i) {
-      positions.push_back(std::clamp<double>(
-          static_cast<double>(i * step + offset) / denominator, 0, input - 1));
-    }
-    return positions;
-  }
-  // The pixels at or before the positions, or those after them.
-  Ints Pixels(int64_t after = 0) const {
-    Ints pixels;
-    for (const double position : Positions()) {
-      pixels.push_back(
-          std::min(static_cast<int64_t>(position) + after, input - 1));
-    }
-    return pixels;
-  }
-  // The weights of the pixels after.
-  std::vector<float> Fractions() const {
-    std::vector<float> fractions;
-    for (const double position : Positions()) {
-      fractions.push_back(position - std::floor(position));
-    }
-    return fractions;
-  }
-};
-
-// A table does not say what it was built from, so writers try these slopes.
-inline std::vector<float> UsualLeaks() {
-  std::vector<float> leaks = {0.125F};
-  for (int percent = 1; percent <= 50; ++percent)
-    leaks.push_back(percent / 100.0);
-  return leaks;
-}
-
-// Whether the transposition moves only axes of size 1, and so no data.
-inline bool KeepsOrder(const Shape& shape, Ints permutation) {
-  std::erase_if(permutation, [&](int64_t axis) { return shape[axis] == 1; });
-  return std::ranges::is_sorted(permutation);
 }
 
 // `permutation` must be one of the tensor's axes.
@@ -220,36 +138,6 @@ inline Tensor Transposed(const Tensor& tensor, const Ints& permutation,
   const NodeOr moved =
       Folded(builder.Transpose(builder.Constant(tensor), permutation), builder);
   return *moved.value()->constant();
-}
-
-inline const ExportAs* FindExportAs(const Node& node,
-                                    absl::string_view format) {
-  for (const ExportAs* facet : node.op().FindAll<ExportAs>()) {
-    if (facet->format == format) return facet;
-  }
-  return nullptr;
-}
-
-// The graph without regions, in operators that a format has or is told to take.
-inline absl::StatusOr<Graph> InOperatorsOf(
-    absl::string_view format, const Graph& graph,
-    const std::function<bool(const Node&)>& has) {
-  QMILL_ASSIGN_OR_RETURN(Graph flat, InlineRegions(graph));
-  const auto accepts = [&](const Node& node) -> absl::Status {
-    const bool is_tuple_input =
-        node.Is("placeholder") && node.type().is_tuple();
-    if ((has(node) && !is_tuple_input) || FindExportAs(node, format)) {
-      return absl::OkStatus();
-    }
-    return Invalid("-f ", format, " has no form for it; ",
-                   node.Is("ev.tessellate") || node.Is("ev.detessellate")
-                       ? "compile with --set partition.mla.tessellate=false"
-                   : node.Is("ev.preprocess")
-                       ? "compile without the pass add-preprocessing"
-                       : "cut the model before it with --outputs");
-  };
-  QMILL_RETURN_IF_ERROR(Legalize(flat, accepts).status());
-  return flat;
 }
 
 }  // namespace qmill

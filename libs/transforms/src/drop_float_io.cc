@@ -27,7 +27,7 @@ std::map<const Node*, TensorType> IntegerInputs(const Graph& graph) {
     if (Rearranges(*node)) continue;
     for (const Node* operand : node->operands()) {
       const Node* input = Origin(operand);
-      if (!input->Is("placeholder")) continue;
+      if (!input->Is(Structure::kPlaceholder)) continue;
       const TensorType type{node->scalar(), input->shape(),
                             node->tensor().quantization};
       if (!node->Is("quantize") || node->Int("bits") != 0 ||
@@ -52,7 +52,8 @@ absl::StatusOr<bool> DropFloatIo(Graph& graph, const Options&, PassContext&) {
   std::vector<const Node*> outputs;
   for (const Node* node : flat.nodes()) {
     NodeSpec spec = node->spec();
-    const bool is_result = node == &flat.result() && node->Is("tuple");
+    const bool is_result =
+        node == &flat.result() && node->Is(Structure::kTuple);
     for (const Node*& operand : spec.operands) {
       const Node* copy = copies[operand->index()];
       operand = is_result ? outputs[operand->index()] : copy;

@@ -1,15 +1,23 @@
 #include <algorithm>
+#include <functional>
 
 #include "passes.h"
+#include "qmill/ir/facets.h"
 #include "qmill/ir/operators.h"
 
 namespace qmill {
 namespace {
 
-NodeOr FuseClip(const Node& node, Rewriter& rewriter) {
+NodeOr FuseClip(const PassContext& context, const Node& node,
+                Rewriter& rewriter) {
   if (!node.Is("clip") || node.scalar() != ScalarType::kFloat32) return nullptr;
   const Node& producer = node.operand(0);
   if (!producer.op().Has(kOutputStage) || !rewriter.HasOneUse(producer)) {
+    return nullptr;
+  }
+  // An operator that is not to be found whole is not to grow either.
+  if (producer.op().Find<Recognizer>() != nullptr &&
+      !context.recognizes(producer.op())) {
     return nullptr;
   }
   const auto clip = [&](double bound) {
@@ -25,9 +33,12 @@ NodeOr FuseClip(const Node& node, Rewriter& rewriter) {
 }  // namespace
 
 PassDef FuseActivationsPass() {
-  return PatternPass("fuse-activations",
-                     "Moves a Relu or Clip into the operator before it",
-                     {FuseClip});
+  return {"fuse-activations",
+          "Moves a Relu or Clip into the operator before it",
+          [](Graph& graph, const Options&, PassContext& context) {
+            return Rewriter::Apply(
+                graph, std::bind_front(FuseClip, std::cref(context)));
+          }};
 }
 
 }  // namespace qmill

@@ -1,4 +1,5 @@
 #include "passes.h"
+#include "qmill/analysis/counts.h"
 #include "qmill/ir/facets.h"
 #include "qmill/ir/requantization.h"
 
@@ -34,13 +35,26 @@ NodeOr Fuse(const Node& node, Rewriter& rewriter) {
   return rewriter.Add(std::move(spec));
 }
 
+absl::StatusOr<bool> FuseRequantize(Graph& graph, const Options&,
+                                    PassContext& context) {
+  // The first sweep also drops dead users, which can leave more to fuse.
+  QMILL_ASSIGN_OR_RETURN(const bool first, Rewriter::Apply(graph, Fuse));
+  QMILL_ASSIGN_OR_RETURN(const bool second, Rewriter::Apply(graph, Fuse));
+  if (!IsQuantized(graph) || IsPartitioned(graph)) return first || second;
+  // Layers that were quantized as their pieces can now be whole again.
+  QMILL_ASSIGN_OR_RETURN(
+      const bool closed, RecognizeOperators(graph, [&](const OpDef& op) {
+        return context.recognizes(op) && op.Has(kOutputStage) &&
+               op.Find<QuantRule>() == nullptr;
+      }));
+  return first || second || closed;
+}
+
 }  // namespace
 
 PassDef FuseRequantizePass() {
-  // The first sweep also drops dead users, which can leave more to fuse.
-  return PatternPass("fuse-requantize",
-                     "Folds a producer's only requantization into it",
-                     {Fuse, Fuse});
+  return {"fuse-requantize", "Folds a producer's only requantization into it",
+          FuseRequantize};
 }
 
 }  // namespace qmill

@@ -60,25 +60,26 @@ class Hoister {
   }
 
   absl::StatusOr<Value> Visit(const Node& node) {
-    if (!needs_.IsNeeded(node) && !node.Is("placeholder")) {
+    if (!needs_.IsNeeded(node) && !node.Is(Structure::kPlaceholder)) {
       return Value(node.type().elements().size());
     }
     if (node.Is("requantize")) {
       const Need need{Requantization::Of(node)};
       return Value{{{{}, Find(ValueOf(node.operand(0))[0], need)}}};
     }
-    if (node.Is("tuple")) {
+    if (node.Is(Structure::kTuple)) {
       Value value;
       for (const Node* operand : node.operands()) {
         value.push_back(ValueOf(*operand)[0]);
       }
       return value;
     }
-    if (node.Is("tuple_get_item")) {
+    if (node.Is(Structure::kTupleItem)) {
       return Value{ValueOf(node.operand(0))[node.Int("index")]};
     }
-    if (node.Is("region")) return VisitRegion(node);
-    if (node.Is("placeholder") && arguments_ != nullptr) return Receive(node);
+    if (node.Is(Structure::kRegion)) return VisitRegion(node);
+    if (node.Is(Structure::kPlaceholder) && arguments_ != nullptr)
+      return Receive(node);
     return VisitProducer(node);
   }
 
@@ -180,11 +181,11 @@ bool IsHoisted(const Graph& graph, bool is_region) {
   std::vector<std::pair<const Node*, Requantization>> seen;
   const auto is_own = [&](const Node& value) {
     return &value == producer ||
-           (value.Is("tuple_get_item") && &value.operand(0) == producer);
+           (value.Is(Structure::kTupleItem) && &value.operand(0) == producer);
   };
   for (const Node* node : graph.nodes()) {
     for (const auto& nested : node->spec().graphs) {
-      if (!IsHoisted(*nested, node->Is("region"))) return false;
+      if (!IsHoisted(*nested, node->Is(Structure::kRegion))) return false;
     }
     if (node->Is("requantize")) {
       std::pair use(&node->operand(0), *Requantization::Of(*node));
@@ -192,9 +193,10 @@ bool IsHoisted(const Graph& graph, bool is_region) {
         return false;
       seen.push_back(std::move(use));
     } else if (!is_own(*node)) {
-      const bool passes_on = node->Is("tuple") || node->Is("tuple_get_item") ||
-                             node->Is("region") ||
-                             (is_region && node->Is("placeholder"));
+      const bool passes_on = node->Is(Structure::kTuple) ||
+                             node->Is(Structure::kTupleItem) ||
+                             node->Is(Structure::kRegion) ||
+                             (is_region && node->Is(Structure::kPlaceholder));
       producer = passes_on ? nullptr : node;
       seen.clear();
     }

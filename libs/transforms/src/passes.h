@@ -26,6 +26,12 @@ PassDef ScalesToDepthwisePass();
 PassDef SimplifyPass();
 PassDef SmoothQuantPass();
 
+// If so, layers in pieces stay so: their backend may lack the whole.
+bool IsPartitioned(const Graph& graph);
+
+// Of `recover-patterns`, and of `simplify`, which runs it.
+OptionSpec ExplainOption();
+
 // A pass without options that sweeps the graph with each pattern in turn.
 PassDef PatternPass(std::string name, std::string summary,
                     std::vector<Rewriter::Pattern> patterns);

@@ -3,7 +3,7 @@
 namespace qmill {
 namespace {
 
-absl::StatusOr<bool> Simplify(Graph& graph, const Options&,
+absl::StatusOr<bool> Simplify(Graph& graph, const Options& options,
                               PassContext& context) {
   // Each pass follows whole chains in one sweep, so two rounds are usual.
   constexpr int kMaxRounds = 8;
@@ -20,14 +20,22 @@ absl::StatusOr<bool> Simplify(Graph& graph, const Options&,
     if (!changed) break;
     any = true;
   }
+  if (options.Bool("explain")) {
+    // Only now, so that each is said once, and none that a later round found.
+    const OptionText explain{.items = {OptionText::Scalar("explain", "true")}};
+    QMILL_RETURN_IF_ERROR(
+        RunPass("recover-patterns", graph, context, explain).status());
+  }
   return any;
 }
 
 }  // namespace
 
 PassDef SimplifyPass() {
-  return {"simplify", "Repeats the passes above until nothing changes",
-          Simplify};
+  return {"simplify",
+          "Repeats the passes above until nothing changes",
+          Simplify,
+          {ExplainOption()}};
 }
 
 }  // namespace qmill

@@ -21,7 +21,7 @@ absl::StatusOr<Excerpt> Excerpt::Cut(
   std::map<int64_t, Part> parts;
   std::vector<const Node*> open;
   const auto reach = [&](const Node* node, bool given) {
-    const bool is_input = given || node->Is("placeholder");
+    const bool is_input = given || node->Is(Structure::kPlaceholder);
     if (parts.try_emplace(node->index(), Part{node, is_input}).second &&
         !is_input) {
       open.push_back(node);
@@ -68,7 +68,7 @@ std::vector<std::string> GlobsOfNodes(const Graph& graph) {
   // Null for a name that several nodes answer to.
   std::map<absl::string_view, const Node*> owners;
   for (const Node* node : graph.nodes()) {
-    if (node->Is("constant")) continue;
+    if (node->Is(Structure::kConstant)) continue;
     const auto claim = [&](const std::string& name) {
       const Node*& owner = owners.try_emplace(name, node).first->second;
       if (owner != node) owner = nullptr;

@@ -81,12 +81,6 @@ class BroadcastOperand {
   int64_t repeat_ = 1;
 };
 
-Arithmetic ArithmeticOf(const Node& node) {
-  if (node.Is("add")) return Arithmetic::kAdd;
-  if (node.Is("sub")) return Arithmetic::kSubtract;
-  return node.Is("mul") ? Arithmetic::kMultiply : Arithmetic::kPrelu;
-}
-
 // The ratio that add and sub apply to an operand, with their left shift in it.
 LaneRatios InputRatio(const Node& node, int side) {
   const int64_t multiplier = node.IntList("input_multipliers")[side];
@@ -102,9 +96,8 @@ LaneRatios InputRatio(const Node& node, int side) {
   return lanes;
 }
 
-IntegerArithmetic IntegerArithmeticOf(const Node& node) {
-  IntegerArithmetic how{ArithmeticOf(node),
-                        *ElementOf(node.operand(0).scalar())};
+IntegerArithmetic IntegerArithmeticOf(Arithmetic arithmetic, const Node& node) {
+  IntegerArithmetic how{arithmetic, *ElementOf(node.operand(0).scalar())};
   for (int side = 0; side < 2; ++side) {
     how.zero_points[side] = node.IntList("input_zero_points")[side];
     if (node.Has("input_shifts")) how.ratios[side] = InputRatio(node, side);
@@ -113,12 +106,14 @@ IntegerArithmetic IntegerArithmeticOf(const Node& node) {
 }
 
 // The range of what an integer operator gives its output stage.
-IntegerRange CombinedRange(const Node& node) {
+IntegerRange CombinedRange(Arithmetic arithmetic, const Node& node) {
   const ScalarType type = node.operand(0).scalar();
   const int64_t largest = type == ScalarType::kInt16 ? 32768 : 255;
-  if (node.Is("mul")) return {-largest * largest, largest * largest};
+  if (arithmetic == Arithmetic::kMultiply)
+    return {-largest * largest, largest * largest};
   static_assert(kSlopeOfOne == 1 << kSlopeFractionBits);
-  if (node.Is("prelu")) return {-largest * 32768, largest * 32768};
+  if (arithmetic == Arithmetic::kPrelu)
+    return {-largest * 32768, largest * 32768};
   // Each operand is at most halved, and an int16 is at most 32767.
   const int64_t size = largest << AddLeftShift(type);
   return {-size, size - 1};
@@ -126,9 +121,11 @@ IntegerRange CombinedRange(const Node& node) {
 
 }  // namespace
 
-std::unique_ptr<HostKernel> MakeBinary(const Node& node, const Simd& simd) {
+std::unique_ptr<HostKernel> MakeBinary(Arithmetic arithmetic, const Node& node,
+                                       const Simd& simd) {
   const bool is_float = node.scalar() == ScalarType::kFloat32;
-  const bool is_sum = node.Is("add") || node.Is("sub");
+  const bool is_sum =
+      arithmetic == Arithmetic::kAdd || arithmetic == Arithmetic::kSubtract;
   const bool is_quantized = !node.IntList("input_zero_points").empty() &&
                             IsNarrow(node.operand(0).scalar()) &&
                             (!is_sum || node.Has("input_shifts"));
@@ -139,10 +136,11 @@ std::unique_ptr<HostKernel> MakeBinary(const Node& node, const Simd& simd) {
     return nullptr;
   }
   std::optional<Epilogue> epilogue =
-      MakeEpilogue(node, OneChannel(), CombinedRange(node));
+      MakeEpilogue(node, OneChannel(), CombinedRange(arithmetic, node));
   if (!epilogue) return nullptr;
-  const IntegerArithmetic how = is_float ? IntegerArithmetic{ArithmeticOf(node)}
-                                         : IntegerArithmeticOf(node);
+  const IntegerArithmetic how = is_float
+                                    ? IntegerArithmetic{arithmetic}
+                                    : IntegerArithmeticOf(arithmetic, node);
   const int64_t row = std::max(a->row(), b->row());
   return Chunked(
       node,

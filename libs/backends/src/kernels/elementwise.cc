@@ -98,45 +98,52 @@ std::unique_ptr<HostKernel> MakeClip(const Node& node, const Simd& simd) {
   });
 }
 
-std::unique_ptr<HostKernel> MakeConversion(const Node& node, const Simd& simd) {
-  const TensorType& from = node.operand(0).tensor();
+std::unique_ptr<HostKernel> MakeQuantize(const Node& node, const Simd& simd) {
   const TensorType& to = node.tensor();
-  if (from.quantization.per_channel() || to.quantization.per_channel())
+  if (node.operand(0).scalar() != ScalarType::kFloat32 ||
+      !IsNarrow(to.scalar) || to.quantization.per_channel() ||
+      node.String("ties") != "even") {
     return nullptr;
-  const bool from_float = from.scalar == ScalarType::kFloat32;
-  const bool to_float = to.scalar == ScalarType::kFloat32;
+  }
+  const IntegerRange range = IntegerRangeOf(to.scalar, node.Int("bits"));
+  Epilogue epilogue{*ElementOf(to.scalar)};
+  epilogue.zero_point = to.quantization.zero_point();
+  epilogue.min = range.min;
+  epilogue.max = range.max;
+  return Chunked(node, [epilogue, &simd, &q = to.quantization](
+                           const KernelCall&, const Chunk& chunk) {
+    simd.quantize(reinterpret_cast<const float*>(chunk.in), chunk.count,
+                  q.scale(), chunk.lanes);
+    simd.store_run(epilogue, chunk.lanes, chunk.count, chunk.out);
+  });
+}
 
-  if (node.Is("quantize") && from_float && IsNarrow(to.scalar) &&
-      node.String("ties") == "even") {
-    const IntegerRange range = IntegerRangeOf(to.scalar, node.Int("bits"));
-    Epilogue epilogue{*ElementOf(to.scalar)};
-    epilogue.zero_point = to.quantization.zero_point();
-    epilogue.min = range.min;
-    epilogue.max = range.max;
-    return Chunked(node, [epilogue, &simd, &q = to.quantization](
-                             const KernelCall&, const Chunk& chunk) {
-      simd.quantize(reinterpret_cast<const float*>(chunk.in), chunk.count,
-                    q.scale(), chunk.lanes);
-      simd.store_run(epilogue, chunk.lanes, chunk.count, chunk.out);
-    });
+std::unique_ptr<HostKernel> MakeDequantize(const Node& node, const Simd& simd) {
+  const TensorType& from = node.operand(0).tensor();
+  if (node.scalar() != ScalarType::kFloat32 || !IsNarrow(from.scalar) ||
+      from.quantization.per_channel()) {
+    return nullptr;
   }
-  if (node.Is("dequantize") && IsNarrow(from.scalar) && to_float) {
-    return Chunked(
-        node, [&simd, element = *ElementOf(from.scalar),
-               &q = from.quantization](const KernelCall&, const Chunk& chunk) {
-          simd.widen(chunk.in, element, chunk.count, q.zero_point(), INT32_MAX,
-                     chunk.lanes);
-          simd.dequantize(chunk.lanes, chunk.count, q.scale(),
-                          reinterpret_cast<float*>(chunk.out));
-        });
-  }
-  if (from_float && to.scalar == ScalarType::kBfloat16) {
+  return Chunked(
+      node, [&simd, element = *ElementOf(from.scalar), &q = from.quantization](
+                const KernelCall&, const Chunk& chunk) {
+        simd.widen(chunk.in, element, chunk.count, q.zero_point(), INT32_MAX,
+                   chunk.lanes);
+        simd.dequantize(chunk.lanes, chunk.count, q.scale(),
+                        reinterpret_cast<float*>(chunk.out));
+      });
+}
+
+std::unique_ptr<HostKernel> MakeCast(const Node& node, const Simd& simd) {
+  const ScalarType from = node.operand(0).scalar();
+  const ScalarType to = node.scalar();
+  if (from == ScalarType::kFloat32 && to == ScalarType::kBfloat16) {
     return Chunked(node, [&simd](const KernelCall&, const Chunk& chunk) {
       simd.to_bfloat16(reinterpret_cast<const float*>(chunk.in), chunk.count,
                        reinterpret_cast<uint16_t*>(chunk.out));
     });
   }
-  if (from.scalar == ScalarType::kBfloat16 && to_float) {
+  if (from == ScalarType::kBfloat16 && to == ScalarType::kFloat32) {
     return Chunked(node, [&simd](const KernelCall&, const Chunk& chunk) {
       simd.from_bfloat16(reinterpret_cast<const uint16_t*>(chunk.in),
                          chunk.count, reinterpret_cast<float*>(chunk.out));
@@ -152,14 +159,10 @@ std::unique_ptr<HostKernel> MakeByteTable(const Node& node, const Simd& simd) {
   return LookUp(node, simd, [&](int64_t x) { return entries[x - first]; });
 }
 
-std::unique_ptr<HostKernel> MakeCurve(const Node& node, const Simd& simd) {
+std::unique_ptr<HostKernel> MakeCurve(Curve curve, const Node& node,
+                                      const Simd& simd) {
   if (node.scalar() != ScalarType::kFloat32) return nullptr;
-  const bool is_swish = node.Is("hard_swish");
-  const Curve curve = is_swish                  ? Curve::kHardSwish
-                      : node.Is("hard_sigmoid") ? Curve::kHardSigmoid
-                      : node.Is("sigmoid")      ? Curve::kSigmoid
-                      : node.Is("silu")         ? Curve::kSilu
-                                                : Curve::kExp;
+  const bool is_swish = curve == Curve::kHardSwish;
   const float alpha = is_swish ? 1.0F / 6 : node.Float("alpha");
   const float beta = is_swish ? 0.5F : node.Float("beta");
   return Chunked(node, [=, &simd](const KernelCall&, const Chunk& chunk) {

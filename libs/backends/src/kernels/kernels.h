@@ -2,6 +2,7 @@
 #define QMILL_KERNELS_KERNELS_H_
 
 #include <algorithm>
+#include <functional>
 #include <memory>
 #include <utility>
 
@@ -14,17 +15,24 @@ struct ConvGeometry;
 struct Filters;
 
 // Each returns null for a node that it does not cover.
-using MakeKernel = std::unique_ptr<HostKernel> (*)(const Node&, const Simd&);
+using MakeKernel =
+    std::function<std::unique_ptr<HostKernel>(const Node&, const Simd&)>;
 
-std::unique_ptr<HostKernel> MakeBinary(const Node& node, const Simd& simd);
+std::unique_ptr<HostKernel> MakeBinary(Arithmetic arithmetic, const Node& node,
+                                       const Simd& simd);
 std::unique_ptr<HostKernel> MakeByteTable(const Node& node, const Simd& simd);
 std::unique_ptr<HostKernel> MakeClip(const Node& node, const Simd& simd);
-std::unique_ptr<HostKernel> MakeConversion(const Node& node, const Simd& simd);
+std::unique_ptr<HostKernel> MakeCast(const Node& node, const Simd& simd);
+std::unique_ptr<HostKernel> MakeConcat(const Node& node, const Simd& simd);
 std::unique_ptr<HostKernel> MakeConvolution(const Node& node, const Simd& simd);
-std::unique_ptr<HostKernel> MakeCurve(const Node& node, const Simd& simd);
+std::unique_ptr<HostKernel> MakeCurve(Curve curve, const Node& node,
+                                      const Simd& simd);
+std::unique_ptr<HostKernel> MakeDequantize(const Node& node, const Simd& simd);
 std::unique_ptr<HostKernel> MakeMatmul(const Node& node, const Simd& simd);
 std::unique_ptr<HostKernel> MakeMean(const Node& node, const Simd& simd);
-std::unique_ptr<HostKernel> MakePool(const Node& node, const Simd& simd);
+std::unique_ptr<HostKernel> MakePool(Reduction reduction, const Node& node,
+                                     const Simd& simd);
+std::unique_ptr<HostKernel> MakeQuantize(const Node& node, const Simd& simd);
 std::unique_ptr<HostKernel> MakeRequantize(const Node& node, const Simd& simd);
 std::unique_ptr<HostKernel> MakeResize(const Node& node, const Simd& simd);
 std::unique_ptr<HostKernel> MakeShuffle(const Node& node, const Simd& simd);

@@ -93,22 +93,22 @@ class PoolKernel : public HostKernel {
 
 }  // namespace
 
-std::unique_ptr<HostKernel> MakePool(const Node& node, const Simd& simd) {
+std::unique_ptr<HostKernel> MakePool(Reduction reduction, const Node& node,
+                                     const Simd& simd) {
   const std::optional<Element> element = ElementOf(node.scalar());
   const Window window = Window::Of(node);
   const int64_t channels = node.tensor().channels();
   if (!element || window.columns.input * channels > INT32_MAX) return nullptr;
-  const bool averages = node.Is("avg_pool");
+
   // The vector loop divides in float, which is exact below 2^24.
-  if (averages && *element != Element::kFloat &&
+  if (reduction == Reduction::kAverage && *element != Element::kFloat &&
       window.taps() >= (1 << 24) >> (8 * SizeOf(node.scalar()))) {
     return nullptr;
   }
   return std::make_unique<PoolKernel>(
       simd, node.shape()[0], window,
-      PoolLine{.reduction = averages ? Reduction::kAverage : Reduction::kMax,
-               .element = *element,
-               .channels = channels},
+      PoolLine{
+          .reduction = reduction, .element = *element, .channels = channels},
       Epilogue{*element});
 }
 

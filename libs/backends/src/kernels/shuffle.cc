@@ -214,11 +214,14 @@ class ShuffleKernel : public HostKernel {
 
 }  // namespace
 
+std::unique_ptr<HostKernel> MakeConcat(const Node& node, const Simd& simd) {
+  std::optional<Movement> movement = ConcatMovement(node);
+  return movement ? ShuffleKernel::Make(*std::move(movement), simd) : nullptr;
+}
+
 std::unique_ptr<HostKernel> MakeShuffle(const Node& node, const Simd& simd) {
-  std::optional<Movement> movement =
-      node.Is("concat") ? ConcatMovement(node) : StridedMovement(node);
-  if (!movement) return nullptr;
-  return ShuffleKernel::Make(*std::move(movement), simd);
+  std::optional<Movement> movement = StridedMovement(node);
+  return movement ? ShuffleKernel::Make(*std::move(movement), simd) : nullptr;
 }
 
 }  // namespace qmill

@@ -1,9 +1,12 @@
 #include "partition/partition.h"
 
 #include <algorithm>
+#include <functional>
 #include <ranges>
 
 #include "absl/strings/str_join.h"
+#include "qmill/ir/facets.h"
+#include "qmill/ir/legalize.h"
 #include "qmill/ir/registry.h"
 #include "qmill/ir/rewriter.h"
 
@@ -40,8 +43,9 @@ std::string Preference(const Node& node) {
 }
 
 absl::Status Place(Graph& graph, const Node& node, const Backends& backends) {
-  if (node.Is("tuple") || node.Is("tuple_get_item")) {
-    const bool follows = node.Is("tuple_get_item") && !IsLeaf(node.operand(0));
+  if (node.Is(Structure::kTuple) || node.Is(Structure::kTupleItem)) {
+    const bool follows =
+        node.Is(Structure::kTupleItem) && !IsLeaf(node.operand(0));
     graph.SetBackend(node, follows ? node.operand(0).backend() : kHostBackend);
     return absl::OkStatus();
   }
@@ -112,6 +116,34 @@ NodeOr ForgetFallback(const Node& node, Rewriter& rewriter) {
   return rewriter.Add(std::move(spec));
 }
 
+// A node's pieces, if a backend takes them before any takes it whole. A backend
+// need not know an operator to run it.
+NodeOr OfferPieces(const Backends& backends, const Node& node,
+                   Rewriter& rewriter) {
+  if (node.op().Find<Decompose>() == nullptr) return nullptr;
+  const auto takes = [](const ConfiguredBackend& backend, const Node& asked) {
+    return backend.def->accepts(asked, backend.options);
+  };
+  const ConfiguredBackend* preferred = FindBackend(backends, Preference(node));
+  if (preferred != nullptr && takes(*preferred, node).ok()) return nullptr;
+  // A layer is worth opening for its products alone.
+  const auto may_go_elsewhere = [&](const Node& piece) {
+    return node.op().Find<CountMacs>() != nullptr &&
+           piece.op().Find<CountMacs>() == nullptr &&
+           std::ranges::any_of(backends, [&](const ConfiguredBackend& other) {
+             return takes(other, piece).ok();
+           });
+  };
+  for (const ConfiguredBackend& backend : backends) {
+    if (takes(backend, node).ok()) return nullptr;
+    NodeOr pieces = Decomposed(node, rewriter, [&](const Node& piece) {
+      return may_go_elsewhere(piece) ? absl::OkStatus() : takes(backend, piece);
+    });
+    if (!pieces.ok() || *pieces != nullptr) return pieces;
+  }
+  return nullptr;
+}
+
 absl::StatusOr<bool> Partition(Graph& graph, const Options& options,
                                PassContext&) {
   QMILL_ASSIGN_OR_RETURN(const Backends backends,
@@ -124,6 +156,9 @@ absl::StatusOr<bool> Partition(Graph& graph, const Options& options,
     QMILL_RETURN_IF_ERROR(InContext(backend.def->prepare(flat, backend.options),
                                     backend.def->name));
   }
+  QMILL_RETURN_IF_ERROR(
+      Rewriter::Apply(flat, std::bind_front(OfferPieces, std::cref(backends)))
+          .status());
   for (const Node* node : flat.nodes()) {
     if (!IsLeaf(*node)) QMILL_RETURN_IF_ERROR(Place(flat, *node, backends));
   }

@@ -26,7 +26,7 @@ const ConfiguredBackend* FindBackend(const Backends& backends,
 
 // Placeholders and constants belong to no backend and no stage.
 inline bool IsLeaf(const Node& node) {
-  return node.Is("placeholder") || node.Is("constant");
+  return node.Is(Structure::kPlaceholder) || node.Is(Structure::kConstant);
 }
 
 // By node index, the stage of each node of a flat graph whose nodes are placed.

@@ -74,7 +74,7 @@ class BoundaryConverter {
   // `user` is null for the graph's result.
   NodeOr Deliver(const Node& value, const Node* user) {
     const Node* x = copies_[value.index()];
-    if (value.Is("constant") ||
+    if (value.Is(Structure::kConstant) ||
         (user != nullptr && StageOf(*user) == StageOf(value))) {
       return x;
     }
@@ -177,7 +177,7 @@ class RegionBuilder {
       for (const Node* operand : node->operands()) {
         ++uses_inside[operand->index()];
         const Node*& copy = inside[operand->index()];
-        if (copy == nullptr && operand->Is("constant")) {
+        if (copy == nullptr && operand->Is(Structure::kConstant)) {
           QMILL_ASSIGN_OR_RETURN(copy, body.Copy(*operand, {}));
         } else if (copy == nullptr) {
           region.operands.push_back(outside_[operand->index()]);

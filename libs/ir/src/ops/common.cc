@@ -4,13 +4,43 @@
 
 namespace qmill {
 
+OpDef& AsStructure(Structure structure, OpDef& op) {
+  op.structure_ = structure;
+  return op;
+}
+
+std::optional<float> ScalarValue(const Node& node) {
+  if (node.constant() == nullptr || node.constant()->size() != 1) {
+    return std::nullopt;
+  }
+  return node.constant()->ToFloats()[0];
+}
+
+NodeOr DropIfSameType(const Node& node, Rewriter&) {
+  return node.type() == node.operand(0).type() ? &node.operand(0) : nullptr;
+}
+
+AxisFlow ScalesWithInput() {
+  return {.gains = [](const Node&) { return AxisFlow::Gains::kFirst; }};
+}
+
+NodeOr LowerProduct(const Node& node, const Operands& operands,
+                    GraphBuilder& builder) {
+  const Quantization& a = operands[0]->tensor().quantization;
+  const Quantization& b = operands[1]->tensor().quantization;
+  return builder.Op(
+      node.op().name(), {operands[0], operands[1]},
+      {{"input_zero_points", Ints{a.zero_point(), b.zero_point()}}},
+      Quantization::PerTensor(a.scale() * b.scale()));
+}
+
 OpDef& AddWindowAttributes(OpDef& op) {
   return op.Attr("strides", Ints{1, 1})
       .Attr("dilations", Ints{1, 1})
       .Attr("pads", Ints{0, 0, 0, 0});
 }
 
-absl::StatusOr<Window> CheckWindow(const Node& node) {
+absl::Status CheckWindowAttributes(const Node& node, int64_t least_pad) {
   constexpr int64_t kLargest = 1 << 24;
   const auto check = [&](const char* name, size_t count,
                          int64_t least) -> absl::Status {
@@ -27,7 +57,11 @@ absl::StatusOr<Window> CheckWindow(const Node& node) {
   if (node.Has("window")) QMILL_RETURN_IF_ERROR(check("window", 2, 1));
   QMILL_RETURN_IF_ERROR(check("strides", 2, 1));
   QMILL_RETURN_IF_ERROR(check("dilations", 2, 1));
-  QMILL_RETURN_IF_ERROR(check("pads", 4, 0));
+  return check("pads", 4, least_pad);
+}
+
+absl::StatusOr<Window> CheckWindow(const Node& node) {
+  QMILL_RETURN_IF_ERROR(CheckWindowAttributes(node, /*least_pad=*/0));
   const Window window = Window::Of(node);
   for (const WindowAxis& axis : {window.rows, window.columns}) {
     const int64_t padded = axis.input + axis.leading_pad + axis.trailing_pad;
@@ -35,36 +69,6 @@ absl::StatusOr<Window> CheckWindow(const Node& node) {
                   axis.span(), " does not fit a padded input of ", padded);
   }
   return window;
-}
-
-OpDef& AddAccumulatorSchema(OpDef& op) {
-  return op.Input("x")
-      .Input("weights")
-      .Input("bias")
-      .Attr("input_zero_point", 0)
-      .Attr("weight_zero_point", 0)
-      .Traits(kPure | kOutputStage)
-      .Attach(QuantRule::Accumulate());
-}
-
-absl::Status CheckAccumulator(const Node& node) {
-  const ScalarType x = node.operand(0).scalar();
-  const TensorType& weights = node.operand(1).tensor();
-  const TensorType& bias = node.operand(2).tensor();
-  QMILL_REQUIRE(bias.shape == Shape{weights.shape[0]}, "expected ",
-                weights.shape[0], " biases, not ", ToString(bias.shape));
-  if (IsFloat(x)) {
-    QMILL_REQUIRE(weights.scalar == x && IsFloat(bias.scalar), "a ", NameOf(x),
-                  " input needs weights of that type and a float bias");
-    return absl::OkStatus();
-  }
-  QMILL_REQUIRE(IsNarrow(x) && IsNarrow(weights.scalar) &&
-                    BitsOf(weights.scalar) <= 8 &&
-                    bias.scalar == AccumulatorOf(x),
-                "cannot sum ", NameOf(x), " times ", NameOf(weights.scalar),
-                " with a bias of ", NameOf(bias.scalar));
-  QMILL_RETURN_IF_ERROR(CheckZeroPoint(node.Int("input_zero_point"), x));
-  return CheckZeroPoint(node.Int("weight_zero_point"), weights.scalar);
 }
 
 absl::Status CheckAxis(int64_t axis, const TensorType& type) {

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
+#include <optional>
 #include <type_traits>
 #include <vector>
 
@@ -13,37 +14,30 @@
 
 namespace qmill {
 
-void AddAlongAxisOps(Registrar& registrar);
-void AddBatchNormOp(Registrar& registrar);
-void AddBinaryOps(Registrar& registrar);
-void AddComparisonOps(Registrar& registrar);
-void AddConversionOps(Registrar& registrar);
-void AddConvolutionOp(Registrar& registrar);
-void AddGridSampleOp(Registrar& registrar);
-void AddIndexingOps(Registrar& registrar);
-void AddLayerNormOp(Registrar& registrar);
-void AddMatrixOps(Registrar& registrar);
-void AddMovementOps(Registrar& registrar);
-void AddPoolingOps(Registrar& registrar);
-void AddPreluOp(Registrar& registrar);
-void AddReductionOps(Registrar& registrar);
-void AddResizeOp(Registrar& registrar);
-void AddSoftmaxOp(Registrar& registrar);
-void AddStructureOps(Registrar& registrar);
-void AddTableOp(Registrar& registrar);
-void AddUnaryOps(Registrar& registrar);
+#define QMILL_OPERATORS(file, function) void function(Registrar& registrar);
+#include "ops/list.inc"
+#undef QMILL_OPERATORS
 
 using Operands = std::vector<const Node*>;
 
+OpDef& AsStructure(Structure structure, OpDef& op);
+
+inline bool IsFloat32(const Node& node) {
+  return !node.type().is_tuple() && node.scalar() == ScalarType::kFloat32;
+}
+// The value of a constant of one element.
+std::optional<float> ScalarValue(const Node& node);
+// A Simplification, for an operator that changes nothing if it keeps the type.
+NodeOr DropIfSameType(const Node& node, Rewriter& rewriter);
+// An AxisFlow, for an operator whose channels scale with its first operand's.
+AxisFlow ScalesWithInput();
+
 // Declares strides, dilations and pads ([top, bottom, left, right]).
 OpDef& AddWindowAttributes(OpDef& op);
-// The node's window, once its attributes and its NHWC input are checked.
+// Checks those attributes, and that the input is NHWC.
+absl::Status CheckWindowAttributes(const Node& node, int64_t least_pad);
+// The node's window, once that is done and it is known to fit.
 absl::StatusOr<Window> CheckWindow(const Node& node);
-
-// For conv2d and dense: declares their operands and zero points, and checks
-// the types of x, weights and bias.
-OpDef& AddAccumulatorSchema(OpDef& op);
-absl::Status CheckAccumulator(const Node& node);
 
 // The integer form of mul, matmul and prelu, whose scale is the product of two.
 NodeOr LowerProduct(const Node& node, const Operands& operands,
@@ -161,6 +155,31 @@ struct AxisSplit {
   int64_t inner;
 };
 AxisSplit SplitAt(const Shape& shape, int64_t axis);
+
+// Calls visit(line, result) for each line of x along `axis`, to fill that
+// line of `out`.
+template <typename Result, typename T, typename Visitor>
+void MapLines(const Node& node, const std::vector<T>& x, Tensor& out,
+              Visitor visit) {
+  if (out.size() == 0) return;
+  const int64_t axis = node.Int("axis");
+  const auto [outer, size, inner] = SplitAt(node.operand(0).shape(), axis);
+  const int64_t kept = out.shape()[axis];
+  std::vector<Result> values(out.size());
+  std::vector<T> line(size);
+  std::vector<Result> result(kept);
+  for (int64_t o = 0; o < outer; ++o) {
+    for (int64_t i = 0; i < inner; ++i) {
+      for (int64_t k = 0; k < size; ++k)
+        line[k] = x[(o * size + k) * inner + i];
+      visit(line, result);
+      for (int64_t k = 0; k < kept; ++k) {
+        values[(o * kept + k) * inner + i] = result[k];
+      }
+    }
+  }
+  Store(values, out);
+}
 
 }  // namespace qmill
 

@@ -148,8 +148,9 @@ class Writer {
     const auto types =
         List(node.type().elements(), [&](const TensorType& type) {
           // A constant's scales are in its value.
-          return AddType(
-              node.Is("constant") ? TensorType{type.scalar, type.shape} : type);
+          return AddType(node.Is(Structure::kConstant)
+                             ? TensorType{type.scalar, type.shape}
+                             : type);
         });
     const auto sources = Texts(spec.sources);
     const auto backend = Text(spec.backend);

@@ -169,8 +169,8 @@ std::string RoleOf(const Node& node, size_t operand) {
 }
 
 std::string RoleOfGraph(const Node& node, size_t i) {
-  if (node.Is("if")) return i == 0 ? "then" : "else";
-  if (node.Is("while")) return i == 0 ? "test" : "body";
+  if (node.Is(Structure::kIf)) return i == 0 ? "then" : "else";
+  if (node.Is(Structure::kWhile)) return i == 0 ? "test" : "body";
   return absl::StrCat("graph", i);
 }
 
@@ -229,15 +229,15 @@ class Drawing {
         operands.push_back(values[operand->index()]);
       }
       Values& value = values[node->index()];
-      if (node->Is("placeholder") && arguments != nullptr) {
+      if (node->Is(Structure::kPlaceholder) && arguments != nullptr) {
         value = (*arguments)[next_argument++];
-      } else if (node->Is("constant")) {
+      } else if (node->Is(Structure::kConstant)) {
         value = {{&node->tensor()}};
-      } else if (node->Is("tuple")) {
+      } else if (node->Is(Structure::kTuple)) {
         for (const Values& operand : operands) value.push_back(operand[0]);
-      } else if (node->Is("tuple_get_item")) {
+      } else if (node->Is(Structure::kTupleItem)) {
         value = {operands[0][node->Int("index")]};
-      } else if (node->Is("region") && opens_regions_) {
+      } else if (node->Is(Structure::kRegion) && opens_regions_) {
         value = Draw(node->graph(), &operands,
                      {node->backend(), node->name(), scope.graph});
       } else {
@@ -261,8 +261,8 @@ class Drawing {
       take(RoleOf(node, i), operands[i]);
     }
     // Branches and loop bodies read the node's last operands, and end in it.
-    for (size_t i = 0; !node.Is("region") && i < node.spec().graphs.size();
-         ++i) {
+    for (size_t i = 0;
+         !node.Is(Structure::kRegion) && i < node.spec().graphs.size(); ++i) {
       const size_t count = node.graph(i).inputs().size();
       if (count > operands.size()) continue;
       const std::vector<Values> arguments(operands.end() - count,
@@ -273,7 +273,7 @@ class Drawing {
     }
     const int64_t index = std::ssize(layers_);
     layers_.push_back(std::move(layer));
-    if (node.Is("placeholder")) inputs_.push_back(index);
+    if (node.Is(Structure::kPlaceholder)) inputs_.push_back(index);
     Values results;
     for (const TensorType& type : node.type().elements()) {
       results.push_back({&type, index, std::ssize(results)});
@@ -363,7 +363,7 @@ class Drawing {
         {"config", ConfigOf(layer)},
         {"inbound_nodes", Json::array()}};
     if (!edges.empty()) json["inbound_nodes"].push_back(std::move(edges));
-    if (layer.node != nullptr && layer.node->Is("placeholder")) {
+    if (layer.node != nullptr && layer.node->Is(Structure::kPlaceholder)) {
       json["class_name"] = "InputLayer";
       if (!layer.node->type().is_tuple()) {
         json["config"]["dtype"] = std::string(NameOf(layer.node->scalar()));

@@ -1,5 +1,4 @@
-// Attention and RotaryEmbedding, in the pieces that exporters write for
-// earlier opsets.
+// Attention and RotaryEmbedding.
 
 #include <cmath>
 
@@ -31,40 +30,6 @@ NodeOr JoinHeads(SourceNode& node, const NodeOr& x) {
                       {shape[0], shape[2], shape[1] * shape[3]});
 }
 
-// Gives each query head its own copy of the keys or values of its group.
-NodeOr RepeatHeads(SourceNode& node, const Node* x, int64_t heads) {
-  const Shape& shape = x->shape();
-  if (shape[1] == heads) return x;
-  QMILL_REQUIRE(shape[1] > 0 && heads % shape[1] == 0, heads,
-                " query heads cannot share ", shape[1]);
-  const NodeOr repeated = node.Op(
-      "broadcast",
-      {node.Reshape(x, {shape[0], shape[1], 1, shape[2], shape[3]})},
-      {{"shape",
-        Ints{shape[0], shape[1], heads / shape[1], shape[2], shape[3]}}});
-  return node.Reshape(repeated, {shape[0], heads, shape[2], shape[3]});
-}
-
-NodeOr Masked(SourceNode& node, NodeOr scores, int64_t queries, int64_t keys,
-              int64_t past) {
-  const auto add_bias = [&](const NodeOr& allowed) {
-    return node.Op("add",
-                   {scores, node.Op("where", {allowed, node.Scalar(0),
-                                              node.Scalar(-HUGE_VALF)})});
-  };
-  if (const Node* mask = node.input(3)) {
-    QMILL_REQUIRE(mask->tensor().channels() == keys,
-                  "a mask that is shorter than the keys is not supported");
-    scores = mask->scalar() == ScalarType::kBool
-                 ? add_bias(mask)
-                 : node.Op("add", {scores, mask});
-  }
-  if (node.Int("is_causal") == 0) return scores;
-  const NodeOr latest =
-      node.Op("add", {node.Iota(queries, 0, 2), node.IntList({past})});
-  return add_bias(node.Op("less_equal", {node.Iota(keys, 1, 2), latest}));
-}
-
 NodeOr Attention(SourceNode& node) {
   QMILL_REQUIRE(node.input(6) == nullptr &&
                     node.Int("left_window_size", -1) == -1 &&
@@ -78,25 +43,23 @@ NodeOr Attention(SourceNode& node) {
     QMILL_ASSIGN_OR_RETURN(keys, node.Concat({node.input(4), keys}, 2));
     QMILL_ASSIGN_OR_RETURN(values, node.Concat({node.input(5), values}, 2));
   }
-  const Shape& shape = queries->shape();
-  const NodeOr scaled = node.Op(
-      "mul",
-      {queries, node.Scalar(node.Get("scale", 1 / std::sqrt(shape[3])))});
-  NodeOr scores = node.Op(
-      "matmul", {scaled, node.Transpose(RepeatHeads(node, keys, shape[1]),
-                                        {0, 1, 3, 2})});
-  if (const double cap = node.Get("softcap", 0.0); cap > 0) {
-    scores = node.Op(
-        "mul", {node.Op("tanh", {node.Op("div", {scores, node.Scalar(cap)})}),
-                node.Scalar(cap)});
-  }
   const int64_t steps = keys->shape()[2];
-  const NodeOr weights =
-      node.Op("softmax", {Masked(node, scores, shape[2], steps, steps - fresh)},
-              {{"axis", 3}});
-  const NodeOr mixed =
-      node.Op("matmul", {weights, RepeatHeads(node, values, shape[1])});
-  return node.Tuple({JoinHeads(node, mixed), keys, values});
+  NodeSpec spec{
+      "attention",
+      {queries, keys, values},
+      {{"scale", node.Get("scale", 1 / std::sqrt(queries->shape()[3]))}}};
+  if (const double cap = node.Get("softcap", 0.0); cap > 0) {
+    spec.attributes["soft_cap"] = cap;
+  }
+  if (node.Int("is_causal") != 0) {
+    spec.attributes.insert({{"causal", 1}, {"past_keys", steps - fresh}});
+  }
+  if (const Node* mask = node.input(3)) {
+    QMILL_REQUIRE(mask->tensor().channels() == steps,
+                  "a mask that is shorter than the keys is not supported");
+    spec.operands.push_back(mask);
+  }
+  return node.Tuple({JoinHeads(node, node.Add(std::move(spec))), keys, values});
 }
 
 NodeOr RotaryEmbedding(SourceNode& node) {

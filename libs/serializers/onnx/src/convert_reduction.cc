@@ -132,39 +132,34 @@ NodeOr BatchNormalization(SourceNode& node) {
        .attributes = {{"axis", 1}, {"epsilon", node.Get("epsilon", 1e-5)}}});
 }
 
-NodeOr RootMeanSquare(SourceNode& node, const NodeOr& x, const Ints& axes) {
-  return node.Op("sqrt",
-                 {node.Op("add", {Over(node, "mean", Squared(node, x), axes),
-                                  node.Scalar(node.Get("epsilon", 1e-5))})});
+// One of the IR's norms, with a gain of 1 and no bias.
+NodeOr Norm(SourceNode& node, const char* op, const NodeOr& x,
+            const Ints& axes) {
+  return node.Op(op, {x, node.Scalar(1), node.Scalar(0)},
+                 {{"axes", axes}, {"epsilon", node.Get("epsilon", 1e-5)}});
 }
 
-struct Standardized {
-  NodeOr value;
-  NodeOr mean;
-  NodeOr deviation;
-};
-
-Standardized Standardize(SourceNode& node, const NodeOr& x, const Ints& axes) {
-  const NodeOr mean = Over(node, "mean", x, axes);
-  const NodeOr centered = node.Op("sub", {x, mean});
-  const NodeOr deviation = RootMeanSquare(node, centered, axes);
-  return {node.Op("div", {centered, deviation}), mean, deviation};
-}
-
+// In pieces, since two of them are outputs too.
 NodeOr LayerNormalization(SourceNode& node) {
   QMILL_ASSIGN_OR_RETURN(const int64_t axis, node.Axis(-1));
-  const auto [value, mean, deviation] =
-      Standardize(node, node.input(0), Sequence(axis, node.rank()));
-  NodeOr y = node.Op("mul", {value, node.input(1)});
+  const Ints axes = Sequence(axis, node.rank());
+  const NodeOr mean = Over(node, "mean", node.input(0), axes);
+  const NodeOr centered = node.Op("sub", {node.input(0), mean});
+  const NodeOr deviation = node.Op(
+      "sqrt",
+      {node.Op("add", {Over(node, "mean", Squared(node, centered), axes),
+                       node.Scalar(node.Get("epsilon", 1e-5))})});
+  NodeOr y =
+      node.Op("mul", {node.Op("div", {centered, deviation}), node.input(1)});
   if (node.input(2) != nullptr) y = node.Op("add", {y, node.input(2)});
   return node.Tuple({y, mean, node.Op("reciprocal", {deviation})});
 }
 
 NodeOr RmsNormalization(SourceNode& node) {
   QMILL_ASSIGN_OR_RETURN(const int64_t axis, node.Axis(-1));
-  const Node* x = node.input(0);
-  const NodeOr size = RootMeanSquare(node, x, Sequence(axis, node.rank()));
-  return node.Op("mul", {node.Op("div", {x, size}), node.input(1)});
+  return node.Op("mul", {Norm(node, "rms_norm", node.input(0),
+                              Sequence(axis, node.rank())),
+                         node.input(1)});
 }
 
 // x times input 1 plus input 2, which both lie along axis 1.
@@ -179,8 +174,8 @@ NodeOr ScaleChannels(SourceNode& node, const NodeOr& x) {
 
 NodeOr InstanceNormalization(SourceNode& node) {
   QMILL_REQUIRE(node.rank() >= 2, "expected an axis of channels");
-  return ScaleChannels(
-      node, Standardize(node, node.input(0), Sequence(2, node.rank())).value);
+  return ScaleChannels(node, Norm(node, "instance_norm", node.input(0),
+                                  Sequence(2, node.rank())));
 }
 
 NodeOr GroupNormalization(SourceNode& node) {
@@ -192,7 +187,7 @@ NodeOr GroupNormalization(SourceNode& node) {
   const NodeOr grouped = node.Reshape(
       node.input(0),
       {shape[0], groups, Product(absl::MakeSpan(shape).subspan(1)) / groups});
-  const NodeOr value = Standardize(node, grouped, {2}).value;
+  const NodeOr value = Norm(node, "instance_norm", grouped, {2});
   // Before opset 21, scale and bias are by group.
   return Product(node.shape(1)) == shape[1]
              ? ScaleChannels(node, node.Reshape(value, shape))
@@ -218,9 +213,12 @@ NodeOr LpNormalization(SourceNode& node) {
   const int64_t p = node.Int("p", 2);
   QMILL_REQUIRE(p == 1 || p == 2, "p must be 1 or 2");
   // A line of zeros stays zero.
-  const NodeOr norm =
-      node.Op("clip", {p == 1 ? L1(node, {axis}) : L2(node, {axis})},
-              {{"min", double{std::numeric_limits<float>::min()}}});
+  constexpr double kFloor = std::numeric_limits<float>::min();
+  if (p == 2) {
+    return node.Op("l2_norm", {node.input(0)},
+                   {{"axes", Ints{axis}}, {"floor", kFloor}});
+  }
+  const NodeOr norm = node.Op("clip", {L1(node, {axis})}, {{"min", kFloor}});
   return node.Op("div", {node.input(0), norm});
 }
 

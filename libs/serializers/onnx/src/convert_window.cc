@@ -76,37 +76,35 @@ Attributes AttributesOf(const Window& window) {
   return attributes;
 }
 
-NodeOr Convolve(SourceNode& node, const NodeOr& x, const NodeOr& weights,
-                const Window& window) {
+NodeOr Convolve(const char* op, SourceNode& node, const NodeOr& x,
+                const NodeOr& weights, const Window& window) {
   if (!weights.ok()) return weights;
   Attributes attributes = AttributesOf(window);
   if (node.Int("group", 1) != 1) attributes["groups"] = node.Int("group");
   const NodeOr bias = node.input(2) != nullptr
                           ? node.input(2)
                           : node.Zeros({(*weights)->shape()[0]});
-  return node.FromNhwc(node.Op("conv2d", {x, weights, bias}, attributes));
+  return node.FromNhwc(node.Op(op, {x, weights, bias}, attributes));
 }
 
 NodeOr Conv(SourceNode& node) {
   QMILL_ASSIGN_OR_RETURN(const WindowAxes axes, ReadConvAxes(node));
-  return Convolve(node, node.ToNhwc(node.input(0)), node.ToNhwc(node.input(1)),
-                  WindowOf(axes));
+  return Convolve("conv2d", node, node.ToNhwc(node.input(0)),
+                  node.ToNhwc(node.input(1)), WindowOf(axes));
 }
 
-// From [in, out / groups, H, W] to OHWI, turned by half a circle.
-NodeOr TurnedWeights(SourceNode& node, const Window& window) {
+// From [in, out / groups, H, W] to OHWI.
+NodeOr TransposedWeights(SourceNode& node, const Window& window) {
   const int64_t groups = node.Int("group", 1);
   const Shape& shape = node.shape(1);
   QMILL_REQUIRE(groups > 0 && groups <= shape[0] && shape[0] % groups == 0,
                 "weights ", ToString(shape), " do not suit ", groups,
                 " groups");
-  const int64_t taps = window.taps();
-  const NodeOr grouped =
-      node.Reshape(node.input(1), {groups, shape[0] / groups, shape[1], taps});
-  return node.Reshape(
-      node.Transpose(node.Slice(grouped, 3, taps - 1, taps, -1), {0, 2, 3, 1}),
-      {groups * shape[1], window.rows.kernel, window.columns.kernel,
-       shape[0] / groups});
+  const NodeOr grouped = node.Reshape(
+      node.input(1), {groups, shape[0] / groups, shape[1], window.taps()});
+  return node.Reshape(node.Transpose(grouped, {0, 2, 3, 1}),
+                      {groups * shape[1], window.rows.kernel,
+                       window.columns.kernel, shape[0] / groups});
 }
 
 // Sets the pads of each axis to what is cut from the ends of the full result.
@@ -141,37 +139,13 @@ absl::Status ReadTransposedPads(const SourceNode& node, WindowAxes& axes) {
   return absl::OkStatus();
 }
 
-// An ordinary convolution of the input with zeros between its pixels. Unlike
-// one convolution for each phase, it takes a fused batch norm and activation.
 NodeOr ConvTranspose(SourceNode& node) {
   QMILL_ASSIGN_OR_RETURN(WindowAxes axes, ReadConvAxes(node));
   QMILL_RETURN_IF_ERROR(ReadTransposedPads(node, axes));
-  Window window = WindowOf(axes);
-  auto& [rows, columns] = window;
-  const int64_t batch = node.shape()[0];
-  const int64_t channels = node.shape()[1];
-  NodeOr x = node.ToNhwc(node.input(0));
-  if (rows.stride > 1 || columns.stride > 1) {
-    x = node.Pad(
-        node.Reshape(x, {batch, rows.input, 1, columns.input, 1, channels}),
-        Ints(6), {0, 0, rows.stride - 1, 0, columns.stride - 1, 0});
-    x = node.Reshape(x, {batch, rows.input * rows.stride,
-                         columns.input * columns.stride, channels});
-  }
-  Ints cut_before(4);
-  Ints cut_after(4);
-  for (WindowAxis* axis : {&rows, &columns}) {
-    const int64_t leading = axis->span() - 1 - axis->leading_pad;
-    // The last pixel already has stride - 1 zeros after it.
-    const int64_t trailing = axis->span() - axis->stride - axis->trailing_pad;
-    cut_before[axis == &rows ? 1 : 2] = std::min<int64_t>(leading, 0);
-    cut_after[axis == &rows ? 1 : 2] = std::min<int64_t>(trailing, 0);
-    axis->leading_pad = std::max<int64_t>(leading, 0);
-    axis->trailing_pad = std::max<int64_t>(trailing, 0);
-    axis->stride = 1;
-  }
-  return Convolve(node, node.Pad(x, cut_before, cut_after),
-                  TurnedWeights(node, window), window);
+  const Window window = WindowOf(axes);
+  const NodeOr x = node.ToNhwc(node.input(0));
+  return Convolve("conv2d_transpose", node, x, TransposedWeights(node, window),
+                  window);
 }
 
 // The pad that lets a last, partial window in, if that starts before the

@@ -254,7 +254,7 @@ absl::StatusOr<Values> GraphWalker::RunConverter(Scope& scope,
   }
   scope.builder.SetSources(SourcesOf(record, scope.owner));
   QMILL_ASSIGN_OR_RETURN(const Node* result, converter.convert(node));
-  if (result->Is("tuple")) return result->operands();
+  if (result->Is(Structure::kTuple)) return result->operands();
   if (result->type().is_tuple()) return scope.builder.TupleItems(result);
   return Values{result};
 }

@@ -29,10 +29,12 @@ Converters AllConverters(const Registry& registry) {
     for (const ImportAs* facet : op->FindAll<ImportAs>()) {
       if (facet->format != "onnx") continue;
       converters[facet->name] = {
-          0, [op](SourceNode& node) {
-            return node.Add({.op = op->name(),
-                             .operands = node.inputs(),
-                             .attributes = node.attributes()});
+          0, [op, facet](SourceNode& node) -> NodeOr {
+            NodeSpec spec{op->name(), node.inputs(), node.attributes()};
+            if (facet->convert) {
+              QMILL_RETURN_IF_ERROR(facet->convert(spec, node.builder()));
+            }
+            return node.Add(std::move(spec));
           }};
     }
   }

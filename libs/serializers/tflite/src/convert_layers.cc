@@ -93,40 +93,6 @@ NodeOr Conv(SourceNode& node) {
                options.activation());
 }
 
-// The weights of a transposed convolution as those of a plain one, which gives
-// each place within a stride output channels of its own.
-NodeOr WeightsByPhase(SourceNode& node, const Node* weights,
-                      const Ints& strides, const Ints& taps) {
-  const Shape& shape = weights->shape();
-  const int64_t phases = strides[0] * strides[1];
-  Quantization q = weights->tensor().quantization;
-  NodeOr moved = weights;
-  if (q.per_channel()) {
-    QMILL_REQUIRE(q.axis == 0 && weights->constant() != nullptr,
-                  "the scales must lie on the output channels of a constant");
-    moved = node.Constant(weights->constant()->View(
-        {weights->scalar(), shape,
-         Quantization::PerTensor(1, q.zero_point())}));
-  }
-  moved = node.Pad(
-      moved, Ints(4),
-      {0, taps[0] * strides[0] - shape[1], taps[1] * strides[1] - shape[2], 0});
-  moved = node.Reshape(
-      moved, {shape[0], taps[0], strides[0], taps[1], strides[1], shape[3]});
-  moved = node.Slice(moved, 1, taps[0] - 1, taps[0], -1);
-  moved = node.Slice(moved, 3, taps[1] - 1, taps[1], -1);
-  moved = node.Transpose(moved, {2, 4, 0, 1, 3, 5});
-  moved = node.Reshape(moved, {phases * shape[0], taps[0], taps[1], shape[3]});
-  if (!moved.ok() || !q.per_channel()) return moved;
-  for (int64_t c = shape[0]; c < phases * shape[0]; ++c) {
-    q.scales.push_back(q.scale(c % shape[0]));
-    q.zero_points.push_back(q.zero_point(c % shape[0]));
-  }
-  return node.Relabel(moved, q);
-}
-
-// A plain convolution, whose channels are then spread over each stride. It sums
-// the same products, so integers come out the same.
 NodeOr TransposeConv(SourceNode& node) {
   constexpr int64_t kLargestStride = 256;
   QMILL_RETURN_IF_ERROR(CheckRank(node, 1, 4));
@@ -134,45 +100,26 @@ NodeOr TransposeConv(SourceNode& node) {
   QMILL_ASSIGN_OR_RETURN(const Shape result, node.List(0, 4));
   const auto& options = node.options<schema::TransposeConv>();
   const Node* x = node.input(2);
-  const Shape& filter = node.shape(1);
   const Ints strides = {options.stride_h(), options.stride_w()};
-  Ints taps;
-  Ints crops;
   Ints pads;
   for (size_t i = 0; i < 2; ++i) {
-    const int64_t stride = strides[i];
     const int64_t size = result[i + 1];
-    QMILL_REQUIRE(stride > 0 && stride <= kLargestStride && size > 0,
+    const int64_t kernel = node.shape(1)[i + 1];
+    QMILL_REQUIRE(strides[i] > 0 && strides[i] <= kLargestStride && size > 0,
                   "strides ", ToString(strides), " or the result ",
                   ToString(result), " are out of range");
-    taps.push_back((filter[i + 1] + stride - 1) / stride);
-    crops.push_back(options.padding() == schema::Padding::SAME
-                        ? SamePadding(size, filter[i + 1], stride).leading
-                        : 0);
-    const int64_t places = (crops[i] + size + stride - 1) / stride;
-    pads.push_back(taps[i] - 1);
-    pads.push_back(std::max<int64_t>(places - x->shape()[i + 1], 0));
+    pads.push_back(options.padding() == schema::Padding::SAME
+                       ? SamePadding(size, kernel, strides[i]).leading
+                       : 0);
+    pads.push_back((x->shape()[i + 1] - 1) * strides[i] + kernel - pads.back() -
+                   size);
   }
   QMILL_ASSIGN_OR_RETURN(const Node* weights, Weights(node, *x));
-  QMILL_ASSIGN_OR_RETURN(weights, WeightsByPhase(node, weights, strides, taps));
-  const Node* bias = node.input(3);
-  if (bias != nullptr) {
-    const Shape repeated = {strides[0] * strides[1], filter[0]};
-    QMILL_ASSIGN_OR_RETURN(bias,
-                           node.Op("broadcast", {bias}, {{"shape", repeated}}));
-  }
-  QMILL_ASSIGN_OR_RETURN(
-      const Node* phases,
-      Layer(node, {"conv2d", {x, weights, bias}, {{"pads", pads}}},
-            options.activation()));
-  const Shape& shape = phases->shape();
-  NodeOr spread = node.Reshape(phases, {shape[0], shape[1], shape[2],
-                                        strides[0], strides[1], filter[0]});
-  spread = node.Reshape(
-      node.Transpose(spread, {0, 1, 3, 2, 4, 5}),
-      {shape[0], shape[1] * strides[0], shape[2] * strides[1], filter[0]});
-  return node.Slice(node.Slice(spread, 1, crops[0], result[1]), 2, crops[1],
-                    result[2]);
+  return Layer(node,
+               {"conv2d_transpose",
+                {x, weights, node.input(3)},
+                {{"strides", strides}, {"pads", pads}}},
+               options.activation());
 }
 
 NodeOr FullyConnected(SourceNode& node) {

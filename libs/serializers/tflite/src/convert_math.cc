@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "integer_forms.h"
+#include "qmill/ir/lookup_table.h"
 #include "qmill/ir/requantization.h"
 #include "qmill/ir/rewriter.h"
 
@@ -14,7 +15,8 @@ namespace {
 using Function = std::function<NodeOr(SourceNode&, const NodeOr& x)>;
 
 // On 8-bit integers, `function` runs at once on all 256 values, for a table.
-NodeOr Map(const Function& function, SourceNode& node) {
+NodeOr Map(const Function& function, const Attributes& notes,
+           SourceNode& node) {
   const TensorType& x = node.input(0)->tensor();
   if (!node.IsQuantized() || BitsOf(x.scalar) != 8) {
     return function(node, node.Real(0));
@@ -27,17 +29,19 @@ NodeOr Map(const Function& function, SourceNode& node) {
   QMILL_ASSIGN_OR_RETURN(const Node* values,
                          node.AsOutput(function(node, points)));
   const Ints entries = values->constant()->ToInts();
-  return Tabulated(node, 0, [&](int64_t i) { return entries[i - first]; });
+  return Tabulated(
+      node, 0, [&](int64_t i) { return entries[i - first]; }, notes);
 }
 
-Function Apply(const char* op, const Attributes& attributes = {}) {
-  return [=](SourceNode& node, const NodeOr& x) {
+Converter Unary(const char* op, const Attributes& attributes = {}) {
+  const Function apply = [=](SourceNode& node, const NodeOr& x) {
     return node.Op(op, {x}, attributes);
   };
+  return {1, std::bind_front(Map, apply, FunctionNotes({op, {}, attributes}))};
 }
 
 Converter Unary(const Function& function) {
-  return {1, std::bind_front(Map, function)};
+  return {1, std::bind_front(Map, function, Attributes())};
 }
 
 // An operator with the same operands, in floats if they have scales.
@@ -62,7 +66,7 @@ Converter Relu(Range bounds) { return {1, std::bind_front(Clip, bounds)}; }
 NodeOr LeakyRelu(SourceNode& node) {
   const float alpha = node.options<schema::LeakyRelu>().alpha();
   if (node.IsQuantized() && alpha > 0) return IntegerLeakyRelu(node, alpha);
-  return Map(Apply("leaky_relu", {{"alpha", double{alpha}}}), node);
+  return Unary("leaky_relu", {{"alpha", double{alpha}}}).convert(node);
 }
 
 NodeOr Prelu(SourceNode& node) {
@@ -79,7 +83,7 @@ NodeOr HardSwish(SourceNode& node) {
     NodeOr table = IntegerHardSwish(node);
     if (!table.ok() || *table != nullptr) return table;
   }
-  return Map(Apply("hard_swish"), node);
+  return Unary("hard_swish").convert(node);
 }
 
 template <typename Table>
@@ -106,7 +110,7 @@ NodeOr SquaredDifference(SourceNode& node) {
 
 NodeOr Gelu(SourceNode& node) {
   const bool approximate = node.options<schema::Gelu>().approximate();
-  return Map(Apply(approximate ? "gelu_tanh" : "gelu"), node);
+  return Unary(approximate ? "gelu_tanh" : "gelu").convert(node);
 }
 
 NodeOr InverseRoot(SourceNode& node, const NodeOr& x) {
@@ -179,18 +183,18 @@ NodeOr Cast(SourceNode& node) {
 
 void AddMathConverters(Converters& converters) {
   converters.insert({
-      {"ABS", Unary(Apply("abs"))},
+      {"ABS", Unary("abs")},
       {"ADD", {2, std::bind_front(Arithmetic<schema::Add>, "add")}},
       {"ADD_N", {1, AddN}},
       {"CAST", {1, Cast}},
-      {"CEIL", Unary(Apply("ceil"))},
-      {"COS", Unary(Apply("cos"))},
+      {"CEIL", Unary("ceil")},
+      {"COS", Unary("cos")},
       {"DEQUANTIZE", {1, Dequantize}},
       {"DIV", {2, std::bind_front(Arithmetic<schema::Div>, "div")}},
-      {"ELU", Unary(Apply("elu", {{"alpha", 1.0}}))},
+      {"ELU", Unary("elu", {{"alpha", 1.0}})},
       {"EQUAL", Comparison("equal")},
-      {"EXP", Unary(Apply("exp"))},
-      {"FLOOR", Unary(Apply("floor"))},
+      {"EXP", Unary("exp")},
+      {"FLOOR", Unary("floor")},
       {"FLOOR_DIV", {2, FloorDiv}},
       {"FLOOR_MOD", Binary("mod")},
       {"GELU", {1, Gelu}},
@@ -200,15 +204,15 @@ void AddMathConverters(Converters& converters) {
       {"LEAKY_RELU", {1, LeakyRelu}},
       {"LESS", Comparison("less")},
       {"LESS_EQUAL", Comparison("less_equal")},
-      {"LOG", Unary(Apply("log"))},
+      {"LOG", Unary("log")},
       {"LOGICAL_AND", Binary("bitwise_and")},
       {"LOGICAL_NOT", Unary(Not)},
       {"LOGICAL_OR", Binary("bitwise_or")},
-      {"LOGISTIC", Unary(Apply("sigmoid"))},
+      {"LOGISTIC", Unary("sigmoid")},
       {"MAXIMUM", Comparison("maximum")},
       {"MINIMUM", Comparison("minimum")},
       {"MUL", {2, std::bind_front(Arithmetic<schema::Mul>, "mul")}},
-      {"NEG", Unary(Apply("neg"))},
+      {"NEG", Unary("neg")},
       {"NOT_EQUAL", {2, NotEqual}},
       {"POW", Binary("pow")},
       {"PRELU", {2, Prelu}},
@@ -217,17 +221,17 @@ void AddMathConverters(Converters& converters) {
       {"RELU6", Relu({0, 6})},
       {"RELU_0_TO_1", Relu({0, 1})},
       {"RELU_N1_TO_1", Relu({-1, 1})},
-      {"ROUND", Unary(Apply("round"))},
+      {"ROUND", Unary("round")},
       {"RSQRT", Unary(InverseRoot)},
       {"SELECT", {3, std::bind_front(Select, false)}},
       {"SELECT_V2", {3, std::bind_front(Select, true)}},
-      {"SIGN", Unary(Apply("sign"))},
-      {"SIN", Unary(Apply("sin"))},
-      {"SQRT", Unary(Apply("sqrt"))},
+      {"SIGN", Unary("sign")},
+      {"SIN", Unary("sin")},
+      {"SQRT", Unary("sqrt")},
       {"SQUARE", Unary(Square)},
       {"SQUARED_DIFFERENCE", {2, SquaredDifference}},
       {"SUB", {2, std::bind_front(Arithmetic<schema::Sub>, "sub")}},
-      {"TANH", Unary(Apply("tanh"))},
+      {"TANH", Unary("tanh")},
   });
 }
 

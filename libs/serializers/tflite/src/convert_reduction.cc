@@ -106,12 +106,8 @@ NodeOr LogSoftmax(SourceNode& node) {
 
 NodeOr L2Normalization(SourceNode& node) {
   constexpr double kLeastNorm = 1e-6;
-  const NodeOr x = node.Real(0);
-  const NodeOr squares = node.Op("reduce_sum", {node.Op("mul", {x, x})},
-                                 {{"axes", Ints{node.rank() - 1}}});
-  const NodeOr norm =
-      node.Op("clip", {node.Op("sqrt", {squares})}, {{"min", kLeastNorm}});
-  return node.Op("div", {x, norm});
+  return node.Op("l2_norm", {node.Real(0)},
+                 {{"axes", Ints{node.rank() - 1}}, {"floor", kLeastNorm}});
 }
 
 }  // namespace

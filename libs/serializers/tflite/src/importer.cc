@@ -15,12 +15,14 @@ namespace tflite_import {
 namespace {
 
 // A plugin's operator takes floats, whatever the file's types.
-NodeOr ConvertTo(const OpDef* op, SourceNode& node) {
+NodeOr ConvertTo(const OpDef* op, const ImportAs* facet, SourceNode& node) {
   NodeSpec spec{.op = op->name()};
   QMILL_ASSIGN_OR_RETURN(spec.attributes, node.record().ReadCustomOptions());
   for (size_t i = 0; i < node.inputs().size(); ++i) {
     QMILL_ASSIGN_OR_RETURN(spec.operands.emplace_back(), node.Real(i));
   }
+  if (facet->convert)
+    QMILL_RETURN_IF_ERROR(facet->convert(spec, node.builder()));
   return node.Add(std::move(spec));
 }
 
@@ -34,7 +36,7 @@ class ConverterTable {
     for (const OpDef* op : registry.ops()) {
       for (const ImportAs* facet : op->FindAll<ImportAs>()) {
         if (facet->format != "tflite") continue;
-        added_[facet->name] = {0, std::bind_front(ConvertTo, op)};
+        added_[facet->name] = {0, std::bind_front(ConvertTo, op, facet)};
       }
     }
   }
@@ -231,7 +233,7 @@ class Importer {
     const int64_t first_new = builder_.size();
     QMILL_ASSIGN_OR_RETURN(const Node* result, converter.convert(node));
     std::vector<const Node*> outputs = {result};
-    if (result->Is("tuple")) {
+    if (result->Is(Structure::kTuple)) {
       outputs = result->operands();
     } else if (result->type().is_tuple()) {
       QMILL_ASSIGN_OR_RETURN(outputs, builder_.TupleItems(result));

@@ -6,6 +6,7 @@
 
 #include "kernel_rules.h"
 #include "qmill/ir/facets.h"
+#include "qmill/ir/lookup_table.h"
 #include "qmill/ir/operators.h"
 #include "qmill/ir/requantization.h"
 #include "qmill/ir/rewriter.h"
@@ -37,9 +38,12 @@ NodeOr JoinHalves(SourceNode& node, const NodeOr& positive,
 }
 
 // `entries` start at the least number that input 0 can store.
-NodeOr WithTable(SourceNode& node, const Ints& entries) {
+NodeOr WithTable(SourceNode& node, const Ints& entries,
+                 const NodeSpec& function) {
   const int64_t least = IntegerRangeOf(node.input(0)->scalar()).min;
-  return Tabulated(node, 0, [&](int64_t x) { return entries[x - least]; });
+  return Tabulated(
+      node, 0, [&](int64_t x) { return entries[x - least]; },
+      FunctionNotes(function));
 }
 
 // The bias in the type and scales of the sum.
@@ -124,7 +128,8 @@ NodeOr IntegerLayer(SourceNode& node, NodeSpec layer,
 }
 
 NodeOr Tabulated(SourceNode& node, size_t i,
-                 const std::function<int64_t(int64_t)>& entry) {
+                 const std::function<int64_t(int64_t)>& entry,
+                 Attributes notes) {
   const ScalarType to = node.output().scalar;
   Ints entries(256);
   std::iota(entries.begin(), entries.end(),
@@ -134,7 +139,8 @@ NodeOr Tabulated(SourceNode& node, size_t i,
       {.op = "table",
        .operands = {node.input(i)},
        .attributes = {{"table", Tensor::FromInts({to, {256}}, entries)}},
-       .quantization = node.output().quantization});
+       .quantization = node.output().quantization,
+       .annotations = std::move(notes)});
 }
 
 NodeOr IntegerClip(SourceNode& node, Range bounds) {
@@ -157,8 +163,10 @@ NodeOr IntegerLeakyRelu(SourceNode& node, float alpha) {
     return JoinHalves(node, Rescaled(node, above, {0, INFINITY}),
                       Rescaled(node, below, {-INFINITY, 0}));
   }
-  return WithTable(node, tflite_rules::LeakyReluTable(node.input(0)->tensor(),
-                                                      node.output(), alpha));
+  return WithTable(node,
+                   tflite_rules::LeakyReluTable(node.input(0)->tensor(),
+                                                node.output(), alpha),
+                   {"leaky_relu", {}, {{"alpha", double{alpha}}}});
 }
 
 NodeOr IntegerPrelu(SourceNode& node) {
@@ -182,7 +190,7 @@ NodeOr IntegerPrelu(SourceNode& node) {
 NodeOr IntegerHardSwish(SourceNode& node) {
   const auto entries =
       tflite_rules::HardSwishTable(node.input(0)->tensor(), node.output());
-  return entries ? WithTable(node, *entries) : nullptr;
+  return entries ? WithTable(node, *entries, {"hard_swish"}) : nullptr;
 }
 
 }  // namespace qmill::tflite_import

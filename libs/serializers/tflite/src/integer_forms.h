@@ -20,15 +20,16 @@ NodeOr Lowered(SourceNode& node, const std::string& op,
                const std::vector<const Node*>& operands, Attributes attributes,
                schema::Activation activation = schema::Activation::NONE);
 
-// A conv2d or dense, whose bias may be null. With `float_product`, the scales
-// of x and the weights are multiplied in float.
+// A layer with weights, whose bias may be null. With `float_product`, the
+// scales of x and the weights are multiplied in float.
 NodeOr IntegerLayer(SourceNode& node, NodeSpec layer,
                     schema::Activation activation, bool float_product);
 
 // Looks up input `i`, of 8 bits, in a table of the output's type. `entry` maps
 // a stored number to another, which saturates.
 NodeOr Tabulated(SourceNode& node, size_t i,
-                 const std::function<int64_t(int64_t)>& entry);
+                 const std::function<int64_t(int64_t)>& entry,
+                 Attributes notes = {});
 
 // The Relu family.
 NodeOr IntegerClip(SourceNode& node, Range bounds);

@@ -64,8 +64,12 @@ NodeOr RaiseCustom(const Operator& op, std::vector<const Node*> operands,
                 "'; load its plugin with --plugin");
   const std::string text = op.Text("implementation_attrs");
   if (text.empty()) {
-    return builder.Add(
-        {.op = (*found)->name(), .operands = std::move(operands)});
+    NodeSpec spec{.op = (*found)->name(), .operands = std::move(operands)};
+    for (const ImportAs* as : (*found)->FindAll<ImportAs>()) {
+      if (as->format != kFormat || as->name != name || !as->convert) continue;
+      QMILL_RETURN_IF_ERROR(as->convert(spec, builder));
+    }
+    return builder.Add(std::move(spec));
   }
   const auto alone = ParseText(text, builder.registry());
   if (!alone.ok()) return InContext(alone.status(), "its implementation_attrs");

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "common/legal_form.h"
 #include "common/unique_names.h"
 #include "custom.h"
 #include "manifest.h"
@@ -50,8 +51,17 @@ class Walker {
 
   absl::StatusOr<Program> Run(const Graph& source) {
     Graph graph = source.Clone();
-    QMILL_RETURN_IF_ERROR(
-        Legalize(graph, std::bind_front(&Walker::Accepts, this)).status());
+    QMILL_RETURN_IF_ERROR(RecognizeOperators(graph, [&](const OpDef& op) {
+                            return converters_.contains(op.name());
+                          }).status());
+    const auto warn = [&](const Node& node) {
+      messages_.warn(
+          absl::StrCat(node.Describe(),
+                       ": TOSA cannot express its integer form, so it runs in "
+                       "float; results may differ by one step"));
+    };
+    QMILL_RETURN_IF_ERROR(LegalizeForFormat(
+        graph, std::bind_front(&Walker::Accepts, this), {.report = warn}));
     QMILL_RETURN_IF_ERROR(LowerGraph(graph, "main").status());
     WarnOfInt64(graph);
     WarnOfLevel();
@@ -61,8 +71,9 @@ class Walker {
  private:
   absl::Status Accepts(const Node& node) const {
     const OpDef& op = node.op();
-    if (converters_.contains(op.name()) || op.Has(kStructural) ||
-        op.nested_graphs() > 0 || ExportNameOf(op) != nullptr) {
+    if ((converters_.contains(op.name()) && IsWithin(limits_, node)) ||
+        op.Has(kStructural) || op.nested_graphs() > 0 ||
+        ExportNameOf(op) != nullptr) {
       return absl::OkStatus();
     }
     QMILL_REQUIRE(op.owner() != kIrLibrary.name && !op.Find<Decompose>(),
@@ -86,7 +97,7 @@ class Walker {
     std::vector<Values> values(graph.nodes().size());
     for (const Node* node : graph.nodes()) {
       e.SetOrigin(*node);
-      const auto lowered = node->Is("placeholder")
+      const auto lowered = node->Is(Structure::kPlaceholder)
                                ? Inputs(*node, is_main, e)
                                : LowerNode(*node, values, e);
       if (!lowered.ok()) return InContext(lowered.status(), node->Describe());
@@ -117,11 +128,7 @@ class Walker {
   absl::StatusOr<Values> LowerNode(const Node& node,
                                    const std::vector<Values>& values,
                                    Emitter& e) {
-    Site site{
-        node,      {},
-        e,         program_.version,
-        messages_, [&](const Node& other) {
-                return values[other.index()][0]; }};
+    Site site{node, {}, e, program_.version, messages_};
     for (const Node* operand : node.operands()) {
       const Values& elements = values[operand->index()];
       site.operands.insert(site.operands.end(), elements.begin(),
@@ -131,10 +138,11 @@ class Walker {
       QMILL_REQUIRE(type.elements() > 0, "TOSA has no tensor of shape ",
                     ToString(type.shape));
     }
-    if (node.Is("tuple")) return site.operands;
-    if (node.Is("tuple_get_item"))
+    if (node.Is(Structure::kTuple)) return site.operands;
+    if (node.Is(Structure::kTupleItem))
       return Values{site.operands[node.Int("index")]};
-    if (node.Is("if") || node.Is("while")) return ControlFlow(site);
+    if (node.Is(Structure::kIf) || node.Is(Structure::kWhile))
+      return ControlFlow(site);
     if (const Tensor* data = node.constant()) {
       QMILL_ASSIGN_OR_RETURN(const Tensor carried, Carried(*data));
       const Value constant = e.Constant(carried);
@@ -142,7 +150,8 @@ class Walker {
       return Values{constant};
     }
     const auto converter = converters_.find(node.op().name());
-    if (converter == converters_.end()) return Custom(site);
+    if (converter == converters_.end() || !IsWithin(limits_, node))
+      return Custom(site);
 
     const Values given = site.operands;
     const bool widens = WidensHalfFloats(node);
@@ -163,7 +172,7 @@ class Walker {
   }
 
   absl::StatusOr<Values> ControlFlow(const Site& site) {
-    const bool is_if = site.node.Is("if");
+    const bool is_if = site.node.Is(Structure::kIf);
     Attributes attributes;
     for (const int i : {0, 1}) {
       const std::string role = is_if    ? (i == 0 ? "then" : "else")
@@ -235,6 +244,9 @@ class Walker {
   Program program_;
   const WriteMessages& messages_;
   Converters converters_;
+  const Limits limits_ = {
+      {"conv2d_transpose", TakesTransposedConv},
+      {"softmax", [](const Node& node) { return !IsFloat(node.scalar()); }}};
   UniqueNames block_names_;
 };
 

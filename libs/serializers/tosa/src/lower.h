@@ -43,8 +43,6 @@ struct Site {
   Emitter& e;
   Version version;
   const WriteMessages& messages;
-  // The value of any earlier node.
-  std::function<Value(const Node&)> value_of;
 };
 
 using ValueOr = absl::StatusOr<Value>;
@@ -57,6 +55,9 @@ void AddLayerConverters(Converters& converters);
 void AddMathConverters(Converters& converters);
 void AddMovementConverters(Converters& converters);
 void AddScalingConverters(Converters& converters);
+
+// Whether TRANSPOSE_CONV2D does what a conv2d_transpose does.
+bool TakesTransposedConv(const Node& node);
 
 // Applies the node's fused clip or requantization, if it has one. `raw` holds
 // the channels from `first_channel` on.

@@ -91,62 +91,15 @@ absl::StatusOr<Attributes> FitWindow(const Site& site, Value& x) {
                     {"dilation", Ints{rows.dilation, columns.dilation}}};
 }
 
-// An image with zeros after each pixel, which is what the IR makes of the input
-// of a transposed convolution.
-struct Spread {
-  const Node* image;
-  Ints strides;
-};
-
-std::optional<Spread> SpreadInputOf(const Node& conv) {
-  const Node* x = &conv.operand(0);
-  while (x->Is("slice") && x->IntList("begin") == Ints(4) &&
-         x->IntList("steps") == Ints(4, 1)) {
-    x = &x->operand(0);
-  }
-  if (!x->Is("reshape") || !x->operand(0).Is("pad")) return std::nullopt;
-  const Node& pad = x->operand(0);
-  const Shape& in = pad.operand(0).shape();
-  if (in.size() != 6 || in[2] != 1 || in[4] != 1) return std::nullopt;
-  const int64_t rows = pad.shape()[2];
-  const int64_t columns = pad.shape()[4];
-  const Shape& seen = conv.operand(0).shape();
-  const bool matches =
-      pad.IntList("before") == Ints(6) &&
-      pad.IntList("after") == Ints{0, 0, rows - 1, 0, columns - 1, 0} &&
-      pad.TensorAttr("fill").ToFloats()[0] == conv.Int("input_zero_point") &&
-      x->shape() == Shape{in[0], in[1] * rows, in[3] * columns, in[5]} &&
-      // The slices may cut zeros only.
-      seen[0] == in[0] && seen[1] > (in[1] - 1) * rows &&
-      seen[2] > (in[3] - 1) * columns && seen[3] == in[5] &&
-      conv.IntList("strides") == Ints{1, 1} &&
-      conv.IntList("dilations") == Ints{1, 1} && conv.Int("groups") == 1;
-  if (!matches) return std::nullopt;
-  return Spread{&pad.operand(0), {rows, columns}};
-}
-
-Value TransposedConv(const Site& site, const Spread& spread) {
-  Emitter& e = site.e;
-  const Shape& in = spread.image->shape();
-  const Value x = e.Cast(
-      e.Reshape(site.value_of(*spread.image), {in[0], in[1], in[3], in[5]}),
-      site.x()->scalar());
-  const Window window = Window::Of(site.node);
-  Ints out_pad;
-  for (const int i : {0, 1}) {
-    const WindowAxis& axis = i == 0 ? window.rows : window.columns;
-    const int64_t full =
-        (x->shape()[i + 1] - 1) * spread.strides[i] + axis.kernel;
-    out_pad.push_back(axis.leading_pad - (axis.kernel - 1));
-    out_pad.push_back(axis.output() - full - out_pad.back());
-  }
-  const Layer layer{x, site.operands[1], site.operands[2]};
-  return Accumulate(site, "TRANSPOSE_CONV2D", layer,
-                    e.Reverse(e.Reverse(layer.weights, 1), 2),
-                    site.node.shape(),
-                    {{"out_pad", out_pad},
-                     {"stride", spread.strides},
-                     {"output_shape", site.node.shape()}});
+ValueOr TransposedConv(const Site& site) {
+  Ints out_pad = site.node.IntList("pads");
+  for (int64_t& pad : out_pad) pad = -pad;
+  const Layer layer{site.x(), site.operands[1], site.operands[2]};
+  return OutputStage(site, Accumulate(site, "TRANSPOSE_CONV2D", layer,
+                                      layer.weights, site.node.shape(),
+                                      {{"out_pad", out_pad},
+                                       {"stride", site.node.IntList("strides")},
+                                       {"output_shape", site.node.shape()}}));
 }
 
 // The weights of one convolution that does the work of all groups.
@@ -166,9 +119,7 @@ Value BlockDiagonal(const Site& site, Value weights, int64_t groups) {
 ValueOr Conv(const Site& site) {
   Emitter& e = site.e;
   const Shape& shape = site.node.shape();
-  if (const auto spread = SpreadInputOf(site.node)) {
-    return OutputStage(site, TransposedConv(site, *spread));
-  }
+
   Layer layer{site.x(), site.operands[1], site.operands[2]};
   QMILL_ASSIGN_OR_RETURN(const Attributes window, FitWindow(site, layer.x));
   const Shape& filter = site.operands[1]->shape();
@@ -282,9 +233,21 @@ ValueOr Pool(const char* op, const Site& site) {
 
 }  // namespace
 
+bool TakesTransposedConv(const Node& node) {
+  const auto [rows, columns] = Window::Of(node);
+  const auto fits = [](const WindowAxis& axis) {
+    return axis.dilation == 1 &&
+           std::max(axis.leading_pad, axis.trailing_pad) < axis.kernel;
+  };
+  // Without strides, a plain convolution suits more targets.
+  return node.Int("groups") == 1 && rows.stride * columns.stride > 1 &&
+         fits(rows) && fits(columns);
+}
+
 void AddLayerConverters(Converters& converters) {
   converters.insert({{"avg_pool", std::bind_front(Pool, "AVG_POOL2D")},
                      {"conv2d", Conv},
+                     {"conv2d_transpose", TransposedConv},
                      {"dense", Dense},
                      {"matmul", Matmul},
                      {"max_pool", std::bind_front(Pool, "MAX_POOL2D")}});

@@ -1,7 +1,6 @@
 // Elementwise operators and reductions.
 
 #include <cmath>
-#include <numbers>
 
 #include "lower.h"
 #include "qmill/ir/operators.h"
@@ -11,77 +10,19 @@ namespace {
 
 using enum ScalarType;
 
-// Float functions of x, from those that TOSA has.
-struct Formula {
-  Value Of(const char* op, Value a) const { return e.Map(op, {a}); }
-  Value Plus(Value a, Term b) const { return e.Map("ADD", {a, b}); }
-  Value Times(Value a, Term b) const { return e.Map("MUL", {a, b}); }
-  Value TimesX(Value a) const { return Times(a, x); }
-  Value Ramp(Value a, double slope, double offset) const {
-    return Clamped(site, Plus(Times(a, slope), offset), {0, 1});
-  }
-  Value IfNegative(Value then) const {
-    return e.Map("SELECT", {e.Map("GREATER", {0, x}), then, x});
-  }
-  Value Expm1(Value a) const { return Plus(Of("EXP", a), -1); }
-  Value Sqrt(Value a) const { return Of("RECIPROCAL", Of("RSQRT", a)); }
-  Value Softplus() const {
-    const Value small = Of("EXP", Of("NEGATE", Of("ABS", x)));
-    const Value rest = Of("LOG", Plus(small, 1));
-    return Plus(rest, e.Map("MAXIMUM", {x, 0}));
-  }
-  // (e^x + sign * e^-x) / 2.
-  Value Hyperbolic(double sign) const {
-    const Value up = Of("EXP", x);
-    return Times(Plus(up, Times(Of("RECIPROCAL", up), sign)), 0.5);
-  }
-
-  const Site& site;
-  Emitter& e;
-  Value x;
-  double alpha;
-  double beta;
-};
-
-Value Sign(const Formula& f) {
-  Emitter& e = f.e;
-  const Value rest = e.Map("SELECT", {e.Map("GREATER", {0, f.x}), -1, f.x});
-  return e.Map("SELECT", {e.Map("GREATER", {f.x, 0}), 1, rest});
-}
-
 // Floats from 2^23 on are whole, and CAST rounds the others to even.
-Value Round(const Formula& f) {
-  Emitter& e = f.e;
-  return e.Map("SELECT", {e.Map("GREATER", {1 << 23, f.Of("ABS", f.x)}),
-                          e.Cast(e.Cast(f.x, kInt32), kFloat32), f.x});
+ValueOr Round(const Site& site) {
+  Emitter& e = site.e;
+  const Value x = site.x();
+  return e.Map("SELECT", {e.Map("GREATER", {1 << 23, e.Map("ABS", {x})}),
+                          e.Cast(e.Cast(x, kInt32), kFloat32), x});
 }
 
-Value Shrink(const Formula& f) {
-  Emitter& e = f.e;
-  const Value rest = e.Map(
-      "SELECT", {e.Map("GREATER", {f.x, f.alpha}), f.Plus(f.x, -f.beta), 0});
-  return e.Map("SELECT",
-               {e.Map("GREATER", {-f.alpha, f.x}), f.Plus(f.x, f.beta), rest});
-}
-
-Value GeluTanh(const Formula& f) {
-  constexpr double kSlope = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  const Value square = f.Times(f.TimesX(f.x), 2 * kSlope * 0.044715);
-  return f.TimesX(f.Of("SIGMOID", f.TimesX(f.Plus(square, 2 * kSlope))));
-}
-
-Value Gelu(const Formula& f) {
-  const Value erf = f.Of("ERF", f.Times(f.x, 1 / std::numbers::sqrt2));
-  return f.TimesX(f.Times(f.Plus(erf, 1), 0.5));
-}
-
-Value Elu(const Formula& f, double inner_scale) {
-  const Value inner = inner_scale == 1 ? f.x : f.Times(f.x, inner_scale);
-  return f.IfNegative(f.Times(f.Expm1(inner), f.alpha));
+ValueOr SquareRoot(const Site& site) {
+  return site.e.Map("RECIPROCAL", {site.e.Map("RSQRT", {site.x()})});
 }
 
 void AddUnaryConverters(Converters& converters) {
-  using F = const Formula&;
   for (const auto& [name, op] :
        std::initializer_list<std::pair<const char*, const char*>>{
            {"abs", "ABS"},
@@ -98,47 +39,6 @@ void AddUnaryConverters(Converters& converters) {
            {"tanh", "TANH"}}) {
     converters[name] = [op](const Site& site) {
       return site.e.Map(op, {site.x()});
-    };
-  }
-  for (const auto& [name, formula] :
-       std::initializer_list<std::pair<const char*, Value (*)(F)>>{
-           {"celu", [](F f) { return Elu(f, 1 / f.alpha); }},
-           {"cosh", [](F f) { return f.Hyperbolic(1); }},
-           {"elu", [](F f) { return Elu(f, 1); }},
-           {"expm1", [](F f) { return f.Expm1(f.x); }},
-           {"gelu", Gelu},
-           {"gelu_tanh", GeluTanh},
-           {"hard_sigmoid", [](F f) { return f.Ramp(f.x, f.alpha, f.beta); }},
-           {"hard_swish",
-            [](F f) { return f.TimesX(f.Ramp(f.x, 1.0 / 6, 0.5)); }},
-           {"leaky_relu",
-            [](F f) { return f.IfNegative(f.Times(f.x, f.alpha)); }},
-           {"log1p", [](F f) { return f.Of("LOG", f.Plus(f.x, 1)); }},
-           {"mish", [](F f) { return f.TimesX(f.Of("TANH", f.Softplus())); }},
-           {"round", Round},
-           {"selu", [](F f) { return f.Times(Elu(f, 1), f.beta); }},
-           {"shrink", Shrink},
-           {"sign", Sign},
-           {"silu", [](F f) { return f.TimesX(f.Of("SIGMOID", f.x)); }},
-           {"sinh", [](F f) { return f.Hyperbolic(-1); }},
-           {"softplus", [](F f) { return f.Softplus(); }},
-           {"softsign",
-            [](F f) {
-              return f.TimesX(f.Of("RECIPROCAL", f.Plus(f.Of("ABS", f.x), 1)));
-            }},
-           {"sqrt", [](F f) { return f.Sqrt(f.x); }},
-           {"tan",
-            [](F f) {
-              const Value sine = f.Of("SIN", f.x);
-              return f.Times(sine, f.Of("RECIPROCAL", f.Of("COS", f.x)));
-            }},
-           {"thresholded_relu", [](F f) {
-              return f.e.Map("SELECT",
-                             {f.e.Map("GREATER", {f.x, f.alpha}), f.x, 0});
-            }}}) {
-    converters[name] = [formula](const Site& site) {
-      return formula({site, site.e, site.x(), site.node.Float("alpha"),
-                      site.node.Float("beta")});
     };
   }
 }
@@ -367,43 +267,6 @@ ValueOr Cumulative(const char* op, int identity, const Site& site) {
   return site.Stored(x);
 }
 
-// centered / sqrt(variance + epsilon) * gain + bias.
-Value Normalize(const Site& site, Value centered, Value variance, Value gain,
-                Value bias) {
-  Emitter& e = site.e;
-  const Value factor =
-      e.Map("RSQRT", {e.Map("ADD", {variance, site.node.Float("epsilon")})});
-  return e.Map("ADD",
-               {e.Map("MUL", {e.Map("MUL", {centered, factor}), gain}), bias});
-}
-
-ValueOr LayerNorm(const Site& site) {
-  Emitter& e = site.e;
-  const Value x = site.x();
-  QMILL_REQUIRE(IsFloat(x->scalar()),
-                "its integer form needs 64 bits, which TOSA lacks; change "
-                "quantize.overrides to keep it in float");
-  const auto mean = [&](Value values) {
-    return e.Map("MUL", {e.Reduce("REDUCE_SUM", values, {x->type.rank() - 1}),
-                         1.0 / x->type.channels()});
-  };
-  const Value centered = e.Map("SUB", {x, mean(x)});
-  return OutputStage(
-      site, Normalize(site, centered, mean(e.Map("MUL", {centered, centered})),
-                      site.operands[1], site.operands[2]));
-}
-
-ValueOr BatchNorm(const Site& site) {
-  Shape shape(site.node.tensor().rank(), 1);
-  shape[site.node.Int("axis")] = site.operands[1]->shape()[0];
-  Values parameters;
-  for (const int i : {1, 2, 3, 4}) {
-    parameters.push_back(site.e.Reshape(site.operands[i], shape));
-  }
-  return Normalize(site, site.e.Map("SUB", {site.x(), parameters[2]}),
-                   parameters[3], parameters[0], parameters[1]);
-}
-
 }  // namespace
 
 void AddMathConverters(Converters& converters) {
@@ -413,7 +276,7 @@ void AddMathConverters(Converters& converters) {
       {"add", bind_front(Sum, "ADD")},
       {"arg_max", Arg},
       {"arg_min", Arg},
-      {"batch_norm", BatchNorm},
+
       {"bitwise_and", bind_front(Bitwise, "LOGICAL_AND", "BITWISE_AND")},
       {"bitwise_or", bind_front(Bitwise, "LOGICAL_OR", "BITWISE_OR")},
       {"bitwise_xor", bind_front(Bitwise, "LOGICAL_XOR", "BITWISE_XOR")},
@@ -423,7 +286,7 @@ void AddMathConverters(Converters& converters) {
       {"cumulative_sum", bind_front(Cumulative, "ADD", 0)},
       {"div", Divide},
       {"equal", bind_front(Compare, "EQUAL")},
-      {"layer_norm", LayerNorm},
+
       {"less", bind_front(Compare, "GREATER")},
       {"less_equal", bind_front(Compare, "GREATER_EQUAL")},
       {"maximum", bind_front(Plain, "MAXIMUM")},
@@ -438,8 +301,10 @@ void AddMathConverters(Converters& converters) {
       {"reduce_product", bind_front(Total, "REDUCE_PRODUCT")},
       {"reduce_sum", bind_front(Total, "REDUCE_SUM")},
       {"remainder", Remainder},
+      {"round", Round},
       {"shift_left", bind_front(Plain, "LOGICAL_LEFT_SHIFT")},
       {"shift_right", ShiftRight},
+      {"sqrt", SquareRoot},
       {"sub", bind_front(Sum, "SUB")},
       {"where", Where},
   });

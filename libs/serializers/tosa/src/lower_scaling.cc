@@ -380,14 +380,6 @@ ValueOr Softmax(const Site& site) {
   const int64_t axis = site.node.Int("axis");
   const Value x = site.x();
   const Value largest = e.Reduce("REDUCE_MAX", x, {axis});
-  if (IsFloat(x->scalar())) {
-    const Value shifted = e.Map("SUB", {x, largest});
-    const Value powers = e.Map("EXP", {shifted});
-    const Value sum = e.Reduce("REDUCE_SUM", powers, {axis});
-    return site.node.Is("softmax")
-               ? e.Map("MUL", {powers, e.Map("RECIPROCAL", {sum})})
-               : e.Map("SUB", {shifted, e.Map("LOG", {sum})});
-  }
   const bool is_bytes = x->scalar() == kInt8;
   const int64_t longest = is_bytes ? 1 << 21 : 1 << 16;
   QMILL_REQUIRE(x->shape()[axis] <= longest, "TOSA's int32 sums hold a row of ",
@@ -470,7 +462,7 @@ Value Clamped(const Site& site, Value x, Range range) {
 
 void AddScalingConverters(Converters& converters) {
   converters.insert({{"dequantize", Dequantize},
-                     {"log_softmax", Softmax},
+
                      {"quantize", Quantize},
                      {"requantize", Requantize},
                      {"rescale", Requantize},

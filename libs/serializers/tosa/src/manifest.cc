@@ -81,7 +81,8 @@ std::vector<std::string> OutputNamesOf(const Graph& graph) {
   std::vector<std::string> names = graph.output_names();
   const Node& result = graph.result();
   for (size_t i = names.size(); i < graph.output_types().size(); ++i) {
-    names.push_back((result.Is("tuple") ? result.operand(i) : result).name());
+    names.push_back(
+        (result.Is(Structure::kTuple) ? result.operand(i) : result).name());
   }
   return names;
 }

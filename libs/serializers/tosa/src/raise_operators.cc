@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "qmill/ir/facets.h"
 #include "qmill/ir/operators.h"
 #include "qmill/ir/requantization.h"
 #include "qmill/ir/rewriter.h"
@@ -103,38 +104,13 @@ NodeOr Reversed(const Call& call, const NodeOr& x, int64_t axis) {
       call.b);
 }
 
-// A convolution of the input with zeros between its pixels.
 NodeOr TransposedConv(const Call& call) {
-  GraphBuilder& b = call.b;
   QMILL_RETURN_IF_ERROR(CheckRanks(call, {4, 4}));
   QMILL_ASSIGN_OR_RETURN(const Ints strides, call.List("stride", 2));
   QMILL_ASSIGN_OR_RETURN(Ints pads, call.List("out_pad", 4));
-  const Shape& in = call.x()->shape();
-  const Tensor zero =
-      Tensor::FromInts({call.x()->scalar()}, {call.op.Int("input_zp")});
-  NodeOr x =
-      b.Op("pad", {b.Reshape(call.x(), {in[0], in[1], 1, in[2], 1, in[3]})},
-           {{"before", Ints(6)},
-            {"after", Ints{0, 0, strides[0] - 1, 0, strides[1] - 1, 0}},
-            {"fill", zero}});
-  Shape kept = {in[0], in[1] * strides[0], in[2] * strides[1], in[3]};
-  x = b.Reshape(x, kept);
-  QMILL_RETURN_IF_ERROR(x.status());
-  for (const int i : {0, 1}) {
-    const int64_t kernel = call.inputs[1]->shape()[i + 1];
-    pads[2 * i] += kernel - 1;
-    // The last pixel already has stride - 1 zeros after it.
-    const int64_t trailing = pads[2 * i + 1] + kernel - strides[i];
-    pads[2 * i + 1] = std::max<int64_t>(trailing, 0);
-    kept[i + 1] += std::min<int64_t>(trailing, 0);
-  }
-  if (kept != (*x)->shape()) {
-    x = b.Op("slice", {x},
-             {{"begin", Ints(4)}, {"steps", Ints(4, 1)}, {"shape", kept}});
-  }
-  return Layer(call, "conv2d", x,
-               Reversed(call, Reversed(call, call.inputs[1], 1), 2),
-               {{"pads", pads}});
+  for (int64_t& pad : pads) pad = -pad;
+  return Layer(call, "conv2d_transpose", call.x(), call.inputs[1],
+               {{"strides", strides}, {"pads", pads}});
 }
 
 NodeOr Matmul(const Call& call) {
@@ -215,8 +191,8 @@ NodeOr Rescale(const Call& call) {
   QMILL_RETURN_IF_ERROR(stage.Validate(call.x()->tensor()));
   const NodeOr x = from_unsigned ? As(call, call.x(), kUint8) : call.x();
   if (to_int32) return RescaleToInt32(call, x, stage);
-  const bool is_layer = call.x()->Is("conv2d") || call.x()->Is("dense") ||
-                        call.x()->Is("matmul") || call.x()->Is("table");
+  const bool is_layer =
+      call.x()->op().Find<CountMacs>() != nullptr || call.x()->Is("table");
   return call.owns_input && is_layer && IsWide(call.x()->scalar())
              ? Restaged(call, stage)
              : call.b.Requantize(x, stage);

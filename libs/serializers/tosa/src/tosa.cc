@@ -86,10 +86,10 @@ class Wires {
 
   void Connect(const Node& node) {
     std::vector<size_t>& wires = of_node_[node.index()];
-    if (node.Is("tuple_get_item")) {
+    if (node.Is(Structure::kTupleItem)) {
       wires = {Of(node.operand(0))[node.Int("index")]};
       ports_[wires[0]].name = node.name();
-    } else if (node.Is("tuple")) {
+    } else if (node.Is(Structure::kTuple)) {
       for (const Node* operand : node.operands()) {
         wires.push_back(Of(*operand)[0]);
       }
@@ -127,7 +127,7 @@ absl::StatusOr<Graph> Alone(const Node& region, const Step& step) {
 }
 
 std::vector<std::string> OperatorsOf(const Node& node) {
-  if (!node.Is("region")) return {node.op().name()};
+  if (!node.Is(Structure::kRegion)) return {node.op().name()};
   std::vector<std::string> operators;
   WalkNodes(node.graph(), [&](const Node& inner) {
     if (!inner.op().Has(kStructural)) operators.push_back(inner.op().name());
@@ -144,14 +144,14 @@ absl::StatusOr<Files> Regions(const Graph& graph, Version version,
   Files files;
   int regions = 0;
   for (const Node* node : graph.nodes()) {
-    if (node->op().Has(kStructural) && !node->Is("region")) continue;
+    if (node->op().Has(kStructural) && !node->Is(Structure::kRegion)) continue;
     Step& step = manifest.steps.emplace_back(
         Step{.name = node->name(),
              .backend = node->backend(),
              .operators = OperatorsOf(*node),
              .inputs = wires.PortsOf(node->operands()),
              .outputs = wires.PortsOf({node})});
-    if (!node->Is("region") || node->backend() != backend) continue;
+    if (!node->Is(Structure::kRegion) || node->backend() != backend) continue;
     step.file = absl::StrCat("region_", regions++, ".tosa");
     QMILL_ASSIGN_OR_RETURN(const Graph alone, Alone(*node, step));
     QMILL_ASSIGN_OR_RETURN(

@@ -1,10 +1,13 @@
 #include <algorithm>
 #include <cmath>
+#include <optional>
 
+#include "calibrate/released_form.h"
 #include "calibrate/statistics.h"
 #include "passes.h"
 #include "qmill/analysis/counts.h"
 #include "qmill/ir/facets.h"
+#include "quantize/quantize.h"
 
 namespace qmill {
 namespace {
@@ -100,20 +103,20 @@ absl::Status TrimFlatEnds(Graph& graph) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<bool> Calibrate(Graph& graph, const Options& options,
-                               PassContext& context) {
-  if (IsQuantized(graph)) return false;
-  QMILL_REQUIRE(
-      options.Float("percentile") > 50 && options.Float("percentile") <= 100,
-      "'percentile' must be above 50 and at most 100");
-  QMILL_REQUIRE(options.Float("clipping_weight") > 0,
-                "'clipping_weight' must be above 0");
+// The flat graph whose tensors need ranges.
+absl::StatusOr<Graph> GraphToObserve(const Graph& graph, PassContext context) {
   QMILL_ASSIGN_OR_RETURN(Graph flat, InlineRegions(graph));
-  QMILL_ASSIGN_OR_RETURN(const Statistics statistics,
-                         Obtain(flat, options, context));
-  if (options.Has("save")) {
-    QMILL_RETURN_IF_ERROR(statistics.Save(options.String("save"), flat));
-  }
+  QMILL_ASSIGN_OR_RETURN(const bool opened, OpenToQuantize(flat));
+  if (!opened) return flat;
+  context.recognizes = [wanted = context.recognizes](const OpDef& op) {
+    return wanted(op) && op.Find<QuantRule>() != nullptr;
+  };
+  QMILL_RETURN_IF_ERROR(RunPass("simplify", flat, context).status());
+  return flat;
+}
+
+void NoteRanges(const Statistics& statistics, const Options& options,
+                Graph& flat, const PassContext& context) {
   for (const Node* node : flat.nodes()) {
     const TensorStatistics& tensor = statistics.tensors[node->index()];
     if (tensor.channels.min.empty()) continue;
@@ -137,6 +140,34 @@ absl::StatusOr<bool> Calibrate(Graph& graph, const Options& options,
                   ChannelProfile::From(tensor.channels, statistics.batches)
                       .ToAnnotation());
   }
+}
+
+absl::StatusOr<bool> Calibrate(Graph& graph, const Options& options,
+                               PassContext& context) {
+  if (IsQuantized(graph)) return false;
+  QMILL_REQUIRE(
+      options.Float("percentile") > 50 && options.Float("percentile") <= 100,
+      "'percentile' must be above 50 and at most 100");
+  QMILL_REQUIRE(options.Float("clipping_weight") > 0,
+                "'clipping_weight' must be above 0");
+  QMILL_ASSIGN_OR_RETURN(Graph flat, GraphToObserve(graph, context));
+  const std::vector<std::string> files = options.StringList("load");
+  const auto suits = [&](const Graph& form) {
+    return files.empty() || Statistics::Load(files[0], form).ok();
+  };
+  std::optional<Graph> released =
+      suits(flat) ? std::nullopt : FindReleasedForm(graph, suits);
+  const bool is_released = released.has_value();
+  if (released) flat = *std::move(released);
+
+  QMILL_ASSIGN_OR_RETURN(const Statistics statistics,
+                         Obtain(flat, options, context));
+  if (options.Has("save")) {
+    QMILL_RETURN_IF_ERROR(statistics.Save(options.String("save"), flat));
+  }
+  NoteRanges(statistics, options, flat, context);
+  if (is_released)
+    QMILL_RETURN_IF_ERROR(CatchUp(*graph.history(), flat, context));
   if (options.Bool("trim_flat_ends")) QMILL_RETURN_IF_ERROR(TrimFlatEnds(flat));
   graph = std::move(flat);
   return true;

@@ -11,6 +11,7 @@
 namespace qmill {
 namespace {
 
+using Flow = AxisFlow::Gains;
 using Layout = ChannelClasses::Layout;
 constexpr int kFixed = ChannelClasses::kFixed;
 // Classes travel through operators as floats.
@@ -20,22 +21,12 @@ bool IsScaleFree(double bound) {
   return bound == 0 || std::fabs(bound) >= RangeOf(ScalarType::kFloat32).max;
 }
 
-// Whether each channel of the result scales with that of the first operand, and
-// any other operand is to stay as it is.
-bool ScalesWithInput(const Node& node) {
-  if (node.Is("clip")) {
-    return IsScaleFree(node.Float("min")) && IsScaleFree(node.Float("max"));
+// Nothing if the operator does not say.
+std::optional<AxisFlow::Gains> GainsOf(const Node& node) {
+  for (const AxisFlow* flow : node.op().FindAll<AxisFlow>()) {
+    if (flow->gains) return flow->gains(node);
   }
-  if (node.Is("pad")) {
-    return node.TensorAttr("fill").ToFloats()[0] == 0 &&
-           node.tensor().channels() == node.operand(0).tensor().channels();
-  }
-  if (node.Is("mean") || node.Is("reduce_sum") || node.Is("reduce_max")) {
-    return std::ranges::count(node.IntList("axes"), node.tensor().rank() - 1) ==
-           0;
-  }
-  return node.Is("max_pool") || node.Is("avg_pool") || node.Is("resize") ||
-         node.Is("prelu") || node.Is("leaky_relu");
+  return std::nullopt;
 }
 
 bool OnlyMoves(const Node& node) {
@@ -43,7 +34,7 @@ bool OnlyMoves(const Node& node) {
   return node.op().Has(kMovesData) && rule != nullptr &&
          (rule->kind == QuantRule::Kind::kKeepParameters ||
           rule->kind == QuantRule::Kind::kUnifyInputs) &&
-         (!node.Is("pad") || node.TensorAttr("fill").ToFloats()[0] == 0) &&
+         GainsOf(node) != Flow::kNone &&
          std::ranges::all_of(node.operands(), [](const Node* x) {
            return x->scalar() == ScalarType::kFloat32 ||
                   x->constant() != nullptr;
@@ -111,18 +102,26 @@ class Finder {
     }
     const bool is_free =
         is_float && IsScaleFree(clip.min) && IsScaleFree(clip.max);
-    const Node* followed = nullptr;
-    if (is_free && (node.Is("add") || node.Is("sub")) &&
-        LinesUp(node.operand(0), node) && LinesUp(node.operand(1), node)) {
+    const Flow flow = is_free && !node.operands().empty()
+                          ? GainsOf(node).value_or(Flow::kNone)
+                          : Flow::kNone;
+    const auto lines_up = [&](const Node* x) { return LinesUp(*x, node); };
+    if (flow == Flow::kAll && std::ranges::all_of(node.operands(), lines_up)) {
       Of(node) = Of(node.operand(0));
-      for (size_t c = 0; c < Of(node).classes.size(); ++c) {
-        Unite(Of(node).classes[c], Of(node.operand(1)).classes[c]);
+      for (const Node* x : node.operands()) {
+        for (size_t c = 0; c < Of(node).classes.size(); ++c) {
+          Unite(Of(node).classes[c], Of(*x).classes[c]);
+        }
       }
       return absl::OkStatus();
     }
-    if (is_free && node.Is("mul") && &node.operand(0) != &node.operand(1)) {
-      followed = &node.operand(LinesUp(node.operand(0), node) ? 0 : 1);
-    } else if (is_free && ScalesWithInput(node)) {
+    const Node* followed = nullptr;
+    if (flow == Flow::kEitherOfTwo) {
+      followed = lines_up(&node.operand(0)) ? &node.operand(0)
+                                            : node.operands().back();
+    } else if (flow == Flow::kFirst &&
+               node.tensor().channels() ==
+                   node.operand(0).tensor().channels()) {
       followed = &node.operand(0);
     } else if (is_free && OnlyMoves(node)) {
       return Move(node);
@@ -204,7 +203,7 @@ absl::StatusOr<ChannelClasses> ChannelClasses::Find(const Graph& graph) {
 }
 
 bool HasScalableWeights(const Node& node) {
-  return (node.Is("conv2d") || node.Is("dense")) &&
+  return node.op().Find<FilterTaps>() != nullptr &&
          node.scalar() == ScalarType::kFloat32 &&
          node.operand(1).constant() != nullptr &&
          node.operand(1).tensor().elements() > 0 &&

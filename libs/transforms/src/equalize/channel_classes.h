@@ -29,7 +29,7 @@ struct ChannelClasses {
   static absl::StatusOr<ChannelClasses> Find(const Graph& graph);
 };
 
-// A float convolution or dense layer with constant weights and bias.
+// A float layer with FilterTaps, and constant weights and bias.
 bool HasScalableWeights(const Node& node);
 
 }  // namespace qmill

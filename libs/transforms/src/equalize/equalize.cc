@@ -92,7 +92,8 @@ class Equalizer {
       range.max = std::min(range.max, ClipOf(*node).max);
       Limit(*node, range);
       for (const Node* x : node->operands()) {
-        if (node->Is("concat") && uses[x->index()] == 1 &&
+        if (HasRule(*node, QuantRule::Kind::kUnifyInputs) &&
+            node->op().variadic() && uses[x->index()] == 1 &&
             x->op().Has(kOutputStage)) {
           shared[x->index()] = range;
         }

@@ -10,8 +10,10 @@ namespace qmill {
 
 WeightLayout::WeightLayout(const Node& layer)
     : filters(layer.operand(1).shape()[0]),
-      group_filters(filters / (layer.Is("conv2d") ? layer.Int("groups") : 1)),
-      depth(layer.Is("layer_norm") ? 1 : layer.operand(1).tensor().channels()),
+      depth(layer.operand(1).tensor().rank() == 1
+                ? 1
+                : layer.operand(1).tensor().channels()),
+      group_filters(filters * depth / layer.operand(0).tensor().channels()),
       taps(layer.operand(1).tensor().elements() / filters / depth) {}
 
 absl::Status ApplyGains(const Node& layer, const Gains& inputs,

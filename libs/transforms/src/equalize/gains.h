@@ -23,8 +23,8 @@ struct WeightLayout {
   }
 
   int64_t filters;
-  int64_t group_filters;
   int64_t depth;
+  int64_t group_filters;
   int64_t taps;
 };
 

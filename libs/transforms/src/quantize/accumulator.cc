@@ -6,6 +6,7 @@
 
 #include "calibrate/statistics.h"
 #include "internal/parallel.h"
+#include "qmill/ir/facets.h"
 #include "qmill/ir/operators.h"
 
 namespace qmill {
@@ -226,10 +227,12 @@ class LayerQuantizer {
   }
 
   absl::Status RoundWeights() {
+    const auto* taps = layer_.op().Find<FilterTaps>();
+    const double share =
+        taps != nullptr && taps->share ? taps->share(layer_) : 1;
     std::optional<ChannelProfile> input;
     if (scheme_.bias_correction == BiasCorrection::kPlain &&
-        !scheme_.replays_data() &&
-        (layer_.Is("conv2d") || layer_.Is("dense"))) {
+        !scheme_.replays_data() && taps != nullptr) {
       input = ChannelProfile::Of(layer_.operand(0));
     }
     const int64_t depth = exact_.type().channels();
@@ -242,6 +245,7 @@ class LayerQuantizer {
       if (input) {
         const int64_t group = f * (std::ssize(input->mean) / depth) / filters_;
         bias_[f] +=
+            share *
             MeanLost(FilterAt(f), rounded, scale,
                      absl::MakeSpan(input->mean).subspan(group * depth, depth));
       }

@@ -6,7 +6,7 @@
 #include <numeric>
 
 #include "internal/parallel.h"
-#include "qmill/ir/operators.h"
+#include "qmill/ir/facets.h"
 #include "quantize/matrix.h"
 
 namespace qmill {
@@ -22,15 +22,13 @@ constexpr double kPatchesPerSample = 2;
 class Patches {
  public:
   Patches(const Node& layer, int64_t batches) {
-    // A dense layer is a convolution with one tap.
     const int64_t pixels =
         layer.tensor().elements() / layer.tensor().channels();
-    const Window window = layer.Is("conv2d")
-                              ? Window::Of(layer)
-                              : Window{.columns = {.input = pixels}};
-    const auto& [rows, columns] = window;
     const int64_t channels = layer.operand(0).tensor().channels();
-    taps_ = window.taps();
+    const TensorType& weights = layer.operand(1).tensor();
+    taps_ = weights.elements() / weights.shape[0] / weights.channels();
+    const FilterTaps::Sources source_of =
+        layer.op().Find<FilterTaps>()->sources(layer);
     const int64_t count = std::min(pixels * batches, kMostPatches);
     for (int64_t i = 0; i < count; ++i) {
       // An irrational jitter keeps the stride from favouring some columns.
@@ -39,16 +37,9 @@ class Patches {
       const int64_t at = from + static_cast<int64_t>(
                                     std::fmod(i * std::numbers::phi, 1) * span);
       batches_.push_back(at / pixels);
-      const int64_t line = at % pixels / columns.output();
       for (int64_t tap = 0; tap < taps_; ++tap) {
-        const int64_t y =
-            rows.Source(line % rows.output(), tap / columns.kernel);
-        const int64_t x =
-            columns.Source(at % columns.output(), tap % columns.kernel);
-        const int64_t row = line / rows.output() * rows.input + y;
-        offsets_.push_back(rows.Inside(y) && columns.Inside(x)
-                               ? (row * columns.input + x) * channels
-                               : -1);
+        const int64_t source = source_of(at % pixels, tap);
+        offsets_.push_back(source < 0 ? -1 : source * channels);
       }
     }
   }
@@ -314,13 +305,14 @@ class GroupFit {
 absl::StatusOr<Floats> FitLayer(const Node& layer, const LayerInputs& inputs,
                                 bool refit, int threads, Tensor& weights) {
   Floats bias_shifts(weights.shape()[0]);
-  // A plugin's layer may combine its inputs and weights in any way.
-  if ((!layer.Is("conv2d") && !layer.Is("dense")) || weights.size() == 0 ||
+  // Without the facet, a layer may combine its inputs and weights in any way.
+  if (layer.op().Find<FilterTaps>() == nullptr || weights.size() == 0 ||
       layer.tensor().elements() == 0) {
     return bias_shifts;
   }
   const Patches patches(layer, std::ssize(inputs.exact));
-  const int64_t groups = layer.Is("conv2d") ? layer.Int("groups") : 1;
+  const int64_t groups =
+      layer.operand(0).tensor().channels() / weights.type().channels();
   QMILL_RETURN_IF_ERROR(ParallelFor(groups, threads, [&](int, int64_t group) {
     return GroupFit(layer, inputs, patches, group, weights.shape()[0] / groups,
                     groups == 1 ? threads : 1, weights)

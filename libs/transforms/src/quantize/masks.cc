@@ -35,46 +35,68 @@ NodeOr AddWithRange(NodeSpec spec, Range range, Rewriter& rewriter) {
   return rewriter.Add(std::move(spec));
 }
 
-NodeOr BoundMask(const Node& softmax, Rewriter& rewriter) {
-  if (!softmax.Is("softmax")) return nullptr;
-  const Node& logits = softmax.operand(0);
-  const bool adds = logits.Is("add") && !logits.Has("clip");
-  if (!adds && !logits.Is("where")) return nullptr;
-  // The scores and the mask are the last two operands, in either order.
-  size_t mask_at = logits.operands().size() - 1;
-  std::optional<Range> mask = Observed(logits.operand(mask_at));
-  std::optional<Range> scores = Observed(logits.operand(mask_at - 1));
-  if (!mask || !scores) return nullptr;
-  if (scores->min < mask->min) {
-    std::swap(mask, scores);
-    --mask_at;
-  }
-  if (!(mask->min <= kMaskDepth && scores->min > kMaskDepth &&
-        mask->max < -kMaskDepth)) {
-    return nullptr;
-  }
+struct Scores {
+  const Node* node = nullptr;
+  Range range;
+};
 
-  // Together, all masked positions then weigh under 1/1000 of the least score.
+// `logits` with up to `most` masks in it made no deeper than they need be, for
+// rows of that length. No node if it is not scores under masks.
+absl::StatusOr<Scores> BoundMasks(const Node& logits, int most, double row,
+                                  Rewriter& rewriter) {
+  const bool adds = logits.Is("add") && !logits.Has("clip");
+  if (most == 0 || (!adds && !logits.Is("where"))) return Scores{};
+  // The scores and the mask are the last two operands, in either order.
+  const size_t last = logits.operands().size() - 1;
+  for (const auto& [scores_at, mask_at] :
+       {std::pair(last - 1, last), std::pair(last, last - 1)}) {
+    const std::optional<Range> mask = Observed(logits.operand(mask_at));
+    const std::optional<Range> seen = Observed(logits.operand(scores_at));
+    if (!mask || !seen || !(mask->min <= kMaskDepth && mask->max < -kMaskDepth))
+      continue;
+    Scores scores{&logits.operand(scores_at), *seen};
+    if (!(seen->min > kMaskDepth)) {
+      QMILL_ASSIGN_OR_RETURN(scores,
+                             BoundMasks(*scores.node, most - 1, row, rewriter));
+      if (scores.node == nullptr) continue;
+    }
+    // Together, all masked positions then weigh under 1/1000 of the least
+    // score.
+    const double floor = scores.range.min - std::log(1000 * row);
+    const double highest = std::max(mask->max, 0.0);
+    const double depth = adds ? floor - scores.range.max : floor;
+
+    NodeSpec masked = Rewriter::Like(logits);
+    masked.sources = logits.sources();
+    masked.operands[scores_at] = scores.node;
+    QMILL_ASSIGN_OR_RETURN(
+        masked.operands[mask_at],
+        Folded(AddWithRange(
+                   {.op = "clip",
+                    .operands = {&logits.operand(mask_at)},
+                    .attributes = {{"min", depth}},
+                    .sources = logits.sources(),
+                    .annotations = {{annotation::kWhyFloat, kComputesMask}}},
+                   {depth, highest}, rewriter),
+               rewriter));
+    scores.range = {floor, scores.range.max + highest};
+    QMILL_ASSIGN_OR_RETURN(
+        scores.node, AddWithRange(std::move(masked), scores.range, rewriter));
+    return scores;
+  }
+  return Scores{};
+}
+
+NodeOr BoundMask(const Node& softmax, Rewriter& rewriter) {
+  constexpr int kMostMasks = 4;
+  if (!softmax.Is("softmax")) return nullptr;
   const double row = std::max<int64_t>(softmax.shape()[softmax.Int("axis")], 1);
-  const double floor = scores->min - std::log(1000 * row);
-  const double highest = std::max(mask->max, 0.0);
-  const double depth = adds ? floor - scores->max : floor;
-  NodeSpec masked = Rewriter::Like(logits);
-  masked.sources = logits.sources();
   QMILL_ASSIGN_OR_RETURN(
-      masked.operands[mask_at],
-      Folded(AddWithRange(
-                 {.op = "clip",
-                  .operands = {&logits.operand(mask_at)},
-                  .attributes = {{"min", depth}},
-                  .sources = logits.sources(),
-                  .annotations = {{annotation::kWhyFloat, kComputesMask}}},
-                 {depth, highest}, rewriter),
-             rewriter));
+      const Scores scores,
+      BoundMasks(softmax.operand(0), kMostMasks, row, rewriter));
+  if (scores.node == nullptr) return nullptr;
   NodeSpec spec = Rewriter::Like(softmax);
-  QMILL_ASSIGN_OR_RETURN(
-      spec.operands[0], AddWithRange(std::move(masked),
-                                     {floor, scores->max + highest}, rewriter));
+  spec.operands = {scores.node};
   return rewriter.Add(std::move(spec));
 }
 

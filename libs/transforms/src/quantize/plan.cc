@@ -112,7 +112,8 @@ class Planner {
 
   void IndexNames() {
     for (const Node* node : graph_.nodes()) {
-      if (node->op().Has(kStructural) && !node->Is("placeholder")) continue;
+      if (node->op().Has(kStructural) && !node->Is(Structure::kPlaceholder))
+        continue;
       matchable_.push_back(node);
       by_name_[node->name()].push_back(node);
       for (const std::string& name : node->sources())
@@ -144,8 +145,9 @@ class Planner {
 
   void Choose(const Node& node) {
     if (!IsFloatOperator(node)) {
-      const bool integer_input =
-          plan_.integer_io && node.Is("placeholder") && GivesFloat(node);
+      const bool integer_input = plan_.integer_io &&
+                                 node.Is(Structure::kPlaceholder) &&
+                                 GivesFloat(node);
       if (!integer_input) LeaveInFloat(node, "");
       return;
     }
@@ -171,7 +173,7 @@ class Planner {
       ends[node->index()] =
           std::ranges::all_of(Of(*node).users, [&](const Node* user) {
             return ends[user->index()] &&
-                   (user->Is("tuple") || user->op().Has(kMovesData));
+                   (user->Is(Structure::kTuple) || user->op().Has(kMovesData));
           });
       const auto* rule = node->op().Find<QuantRule>();
       if (!ends[node->index()] || rule == nullptr || IsFloat32(*node) ||

@@ -10,6 +10,7 @@
 #include "qmill/ir/lookup_table.h"
 #include "qmill/ir/operators.h"
 #include "quantize/accumulator.h"
+#include "quantize/divisors.h"
 #include "quantize/masks.h"
 #include "quantize/plan.h"
 #include "quantize/replay.h"
@@ -38,7 +39,7 @@ class Quantizer {
     }
     for (const Node* node : graph_.nodes()) builder_.ReserveName(node->name());
     for (const Node* node : graph_.nodes()) {
-      if (node == &graph_.result() && node->Is("tuple")) break;
+      if (node == &graph_.result() && node->Is(Structure::kTuple)) break;
       const NodeOr built = Build(*node);
       if (!built.ok()) return InContext(built.status(), node->Describe());
       values_[node->index()].node = *built;
@@ -253,7 +254,8 @@ class Quantizer {
       }
       return made;
     }
-    if (node.Is("placeholder") && IsConvertible(node) && plan_.integer_io) {
+    if (node.Is(Structure::kPlaceholder) && IsConvertible(node) &&
+        plan_.integer_io) {
       QMILL_ASSIGN_OR_RETURN(spec.type, OwnScheme(node).TypeOf(node));
     } else if (IsHalfFloat(plan.scheme.activations)) {
       for (auto& [name, value] : spec.attributes) {
@@ -280,7 +282,7 @@ class Quantizer {
 
   NodeOr Result() {
     const Node& result = graph_.result();
-    if (!result.Is("tuple")) return Output(result);
+    if (!result.Is(Structure::kTuple)) return Output(result);
     std::vector<const Node*> outputs;
     for (const Node* value : result.operands()) {
       QMILL_ASSIGN_OR_RETURN(outputs.emplace_back(), Output(*value));
@@ -306,10 +308,23 @@ absl::StatusOr<bool> Quantize(Graph& graph, const Options& options,
 
 }  // namespace
 
+absl::StatusOr<bool> OpenToQuantize(Graph& graph) {
+  return LegalizeWherePossible(graph, [](const Node& node) -> absl::Status {
+    QMILL_REQUIRE(node.op().Find<QuantRule>() != nullptr ||
+                      node.op().Find<Decompose>() == nullptr ||
+                      node.status() != NodeStatus::kFloat,
+                  "it is quantized as its pieces");
+    return absl::OkStatus();
+  });
+}
+
 absl::StatusOr<Graph> PrepareToQuantize(const Graph& graph) {
   QMILL_ASSIGN_OR_RETURN(Graph flat, InlineRegions(graph));
+  // Calibration has opened these, but 16-bit floats need none.
+  QMILL_RETURN_IF_ERROR(OpenToQuantize(flat).status());
   QMILL_RETURN_IF_ERROR(Rewriter::Apply(flat, FoldChannelLimits).status());
   QMILL_RETURN_IF_ERROR(BoundAttentionMasks(flat));
+  KeepSmallDivisorsInFloat(flat);
   return flat;
 }
 

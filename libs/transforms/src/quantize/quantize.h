@@ -6,6 +6,9 @@
 // The steps of the pass `quantize`, which `mixed-precision` repeats.
 namespace qmill {
 
+// Decomposes the nodes that have no QuantRule, and no range yet.
+absl::StatusOr<bool> OpenToQuantize(Graph& graph);
+
 // The flat float graph that QuantizeGraph takes.
 absl::StatusOr<Graph> PrepareToQuantize(const Graph& graph);
 

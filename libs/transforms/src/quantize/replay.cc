@@ -91,9 +91,9 @@ absl::StatusOr<std::unique_ptr<TwinReplay>> TwinReplay::Start(
 
 void TwinReplay::Pair(const Node& exact, const Node& quantized) {
   for (const Node* x : exact.operands()) --uses_[x->index()];
-  if (exact.Is("constant") || exact.type().is_tuple()) return;
+  if (exact.Is(Structure::kConstant) || exact.type().is_tuple()) return;
   open_.emplace_back(&exact, &quantized);
-  if (!exact.Is("placeholder")) return;
+  if (!exact.Is(Structure::kPlaceholder)) return;
   std::erase(inputs_, &exact);
   std::vector<Tensor> batches = exact_.Of(exact);
   for (Tensor& batch : batches) {

@@ -38,6 +38,8 @@ struct Kernel {
   static constexpr char kKey[] = "kernel/1";
   std::function<std::unique_ptr<HostKernel>(const Node&, absl::string_view isa)>
       make;
+  // It is tried before those that are not, such as the built-in ones.
+  bool preferred = false;
 };
 
 }  // namespace qmill

@@ -34,6 +34,15 @@ inline constexpr char kWhyFloat[] = "why_float";
 // String: why the backends of higher priority did not take the node.
 inline constexpr char kWhyFallback[] = "why_fallback";
 
+// Keys that start so say what an integer node stands for. They stay with the
+// node when it is rebuilt, where the others stay with its value.
+inline constexpr char kMeaningPrefix[] = "meaning.";
+// String: the operator that a `table` was built from. Its attributes are under
+// this key, a dot, and their names.
+inline constexpr char kFunction[] = "meaning.function";
+// Int: present on a `mean` that stands for a sum.
+inline constexpr char kSum[] = "meaning.sum";
+
 }  // namespace annotation
 }  // namespace qmill
 

@@ -67,12 +67,15 @@ class QMILL_API GraphBuilder {
   // Keeps generated names off `name`; only a node that asks for it gets it.
   void ReserveName(const std::string& name);
   // Renames a node, as uniquely as Add would, and sets its annotations.
+  // Those on its meaning stay.
   void Label(const Node& node, const std::string& name, Attributes annotations);
   // Gives `node` the name and annotations of `replaced`, which it stands for.
+  // Each keeps those on its own meaning.
   void TakeOver(const Node& node, const Node& replaced);
 
   const Registry& registry() const { return graph_.registry(); }
   int64_t size() const { return std::ssize(graph_.nodes()); }
+  const std::vector<const Node*>& nodes() const { return graph_.nodes(); }
   // Of the constants added so far.
   int64_t constant_bytes() const { return constant_bytes_; }
 

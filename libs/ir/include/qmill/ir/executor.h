@@ -37,8 +37,11 @@ QMILL_API absl::StatusOr<std::vector<Tensor>> EvaluateGraph(
     const Graph& graph, absl::Span<const Tensor> inputs,
     const Observer& observer = {});
 
-// Runs the node's Evaluate facet into allocated `outputs`. 16-bit floats are
-// computed in float32, and rounded once.
+// Whether it has an Evaluate facet, or a Decompose one to stand in for it.
+QMILL_API bool CanEvaluate(const OpDef& op);
+
+// Runs the node's Evaluate facet, or else its pieces, into allocated `outputs`.
+// 16-bit floats are computed in float32, and rounded once.
 QMILL_API absl::Status EvaluateNode(const Node& node,
                                     absl::Span<const Tensor> inputs,
                                     absl::Span<Tensor> outputs);

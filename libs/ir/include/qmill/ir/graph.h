@@ -14,6 +14,7 @@ namespace qmill {
 
 class Graph;
 class Registry;
+struct PassHistory;
 
 // All that defines a node.
 struct NodeSpec {
@@ -44,6 +45,7 @@ class QMILL_API Node {
   const std::string& name() const { return spec_.name; }
   const OpDef& op() const { return *op_; }
   bool Is(absl::string_view op) const { return spec_.op == op; }
+  bool Is(Structure structure) const { return op_->structure() == structure; }
   // The position in the graph, for side tables.
   int64_t index() const { return index_; }
 
@@ -87,6 +89,7 @@ class QMILL_API Node {
  private:
   friend class Graph;
   friend class GraphBuilder;
+  friend class StandIn;
 
   Node() = default;
   template <typename Kind>
@@ -126,6 +129,12 @@ class QMILL_API Graph {
   // whether there was any.
   bool RemoveDeadNodes();
 
+  // Null unless RunPass has left one.
+  const std::shared_ptr<const PassHistory>& history() const { return history_; }
+  void set_history(std::shared_ptr<const PassHistory> history) {
+    history_ = std::move(history);
+  }
+
  private:
   friend class GraphBuilder;
 
@@ -138,7 +147,11 @@ class QMILL_API Graph {
   std::vector<const Node*> inputs_;
   const Node* result_ = nullptr;
   std::vector<std::string> output_names_;
+  std::shared_ptr<const PassHistory> history_;
 };
+
+// The annotations that say what a node stands for.
+QMILL_API Attributes MeaningOf(const Node& node);
 
 // Visits each node, and after it the nodes of its nested graphs.
 QMILL_API void WalkNodes(const Graph& graph,

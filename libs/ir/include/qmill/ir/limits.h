@@ -21,6 +21,8 @@ inline constexpr int64_t kMaxNodes = 1'000'000;
 inline constexpr int64_t kMaxBuiltNodes = 4 * kMaxNodes;
 // How deep graphs may nest inside one another.
 inline constexpr int kMaxNesting = 32;
+// How often the pieces of an operator may have pieces of their own.
+inline constexpr int kMaxDecompositionDepth = 16;
 // Trips of one `while`, with those of the loops inside it.
 inline constexpr int64_t kMaxLoopTrips = 200'000;
 

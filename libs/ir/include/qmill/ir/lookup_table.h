@@ -1,6 +1,8 @@
 #ifndef QMILL_IR_LOOKUP_TABLE_H_
 #define QMILL_IR_LOOKUP_TABLE_H_
 
+#include <optional>
+
 #include "qmill/ir/builder.h"
 
 namespace qmill {
@@ -14,6 +16,12 @@ QMILL_API Ints SoftmaxExponentials(const Node& softmax);
 QMILL_API NodeOr BuildLookupTable(const Node& unary, const Node* x,
                                   const TensorType& result,
                                   GraphBuilder& builder);
+
+// The annotations by which a table says that it was built from this operator.
+QMILL_API Attributes FunctionNotes(const NodeSpec& function);
+// What they say of a table: an operator and its attributes. Its entries may
+// have been rounded otherwise; FloatFormOf gives only an exact function.
+QMILL_API std::optional<NodeSpec> FunctionOf(const Node& table);
 
 // The 513 entries each that an int16 softmax interpolates in: e^x from -10 to
 // 0, and 1 / (1 + x) from 0 to 1.

@@ -14,6 +14,7 @@
 namespace qmill {
 
 class Node;
+class Registry;
 
 // What passes may assume of an operator without knowing its name.
 // NOLINTNEXTLINE(performance-enum-size): room for more traits.
@@ -35,6 +36,19 @@ enum Trait : uint32_t {
   kView = 1 << 6,
   // It converts between scalar types, so it sees 16-bit floats as they are.
   kConverts = 1 << 7,
+};
+
+// The operators that give a graph its shape. Whatever walks or rebuilds a graph
+// must know these, and no plugin can add one.
+enum class Structure : uint8_t {
+  kNone,
+  kPlaceholder,
+  kConstant,
+  kTuple,
+  kTupleItem,
+  kRegion,
+  kIf,
+  kWhile,
 };
 
 enum class AttributeRole : uint8_t {
@@ -74,6 +88,7 @@ class QMILL_API OpDef {
   OpDef& RequiredAttr(std::string name, Attribute kind,
                       AttributeRole role = AttributeRole::kPlain);
   OpDef& Traits(uint32_t traits);
+  // Optional with a Decompose facet, whose pieces then give the type.
   OpDef& Infer(InferFunction infer);
   template <typename Facet>
   OpDef& Attach(Facet facet) {
@@ -93,6 +108,9 @@ class QMILL_API OpDef {
   const AttributeSpec* FindAttribute(absl::string_view name) const;
   bool Has(Trait trait) const { return (traits_ & trait) != 0; }
   const InferFunction& infer() const { return infer_; }
+  Structure structure() const { return structure_; }
+  // Of an operator that is registered.
+  const Registry& registry() const { return *registry_; }
 
   // Every facet of this kind, in the order attached.
   template <typename Facet>
@@ -112,6 +130,7 @@ class QMILL_API OpDef {
 
  private:
   friend class Registry;
+  friend OpDef& AsStructure(Structure structure, OpDef& op);
 
   std::string name_;
   std::string summary_;
@@ -124,6 +143,8 @@ class QMILL_API OpDef {
   uint32_t traits_ = 0;
   InferFunction infer_;
   std::multimap<std::string, std::shared_ptr<const void>, std::less<>> facets_;
+  Structure structure_ = Structure::kNone;
+  const Registry* registry_ = nullptr;
 };
 
 }  // namespace qmill

@@ -44,6 +44,38 @@ struct QMILL_API Window {
   int64_t taps() const { return rows.kernel * columns.kernel; }
 };
 
+// The window of a conv2d_transpose node, as that of the convolution that takes
+// its result back to its operand. Its pads may be negative.
+QMILL_API Window TransposedWindowOf(const Node& node);
+
+// One axis of a resize: index i reads at (i * step + offset) / denominator.
+struct QMILL_API ResizeSampling {
+  int64_t input;
+  int64_t size;
+  int64_t step = 1;
+  int64_t offset = 0;
+  int64_t denominator = 1;
+
+  // Axis 0 is the rows, and 1 the columns.
+  static ResizeSampling Of(const Node& resize, int axis);
+  // The usual rules for the same sizes.
+  ResizeSampling Usual(bool align_corners, bool half_pixel) const;
+  Floats Positions() const;
+  // The pixels at or before the positions, or those after them.
+  Ints Pixels(int64_t after = 0) const;
+};
+
+// What a `mean` divides by: its count, or 1 if it stands for a sum. It is 1 for
+// any other node.
+QMILL_API int64_t DivisorOf(const Node& node);
+
+// The real value of a step of an integer node before its output stage, going by
+// the scale of its result.
+QMILL_API double StepBeforeStage(const Node& node, int64_t channel = 0);
+
+// Whether the transposition moves only axes of size 1, and so no data.
+QMILL_API bool TransposeKeepsOrder(const Shape& shape, Ints permutation);
+
 // The type that sums products of this type: int32 for 8 bits, int48 for 16,
 // and a float type for itself.
 QMILL_API ScalarType AccumulatorOf(ScalarType type);

@@ -3,7 +3,9 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "qmill/ir/data_source.h"
@@ -29,6 +31,18 @@ struct PassContext {
   std::function<void(absl::string_view text)> print = [](absl::string_view) {};
   std::function<void(absl::string_view task, int64_t done, int64_t total)>
       progress = [](absl::string_view, int64_t, int64_t) {};
+  // The operators that `simplify` may find in their pieces.
+  std::function<bool(const OpDef&)> recognizes = [](const OpDef&) {
+    return true;
+  };
+};
+
+// How a float graph came to be, until it is calibrated. Statistics that another
+// release saved are of the graph that it would have made of the same origin.
+struct PassHistory {
+  std::shared_ptr<const Graph> origin;
+  // The registered passes that have run since, by name.
+  std::vector<std::pair<std::string, Options>> passes;
 };
 
 // A pass, for Registrar::Add.

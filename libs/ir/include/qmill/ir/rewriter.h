@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "qmill/ir/builder.h"
+#include "qmill/ir/legalize.h"
 
 namespace qmill {
 
@@ -26,7 +27,8 @@ class QMILL_API Rewriter : public GraphBuilder {
   bool HasOneUse(const Node& operand) const;
   // Lets the nodes that follow remember the source names of `node` too.
   void Absorb(const Node& node);
-  // The spec of `node` without its name, sources and annotations.
+  // The spec of `node` without its name, its sources, and its annotations other
+  // than those on its meaning.
   static NodeSpec Like(const Node& node);
 
  private:
@@ -47,11 +49,6 @@ QMILL_API absl::StatusOr<bool> TransformNestedGraphs(
 QMILL_API NodeOr FoldConstant(const Node& node, GraphBuilder& builder);
 // The same, but the node itself if it does not fold.
 QMILL_API NodeOr Folded(const NodeOr& node, GraphBuilder& builder);
-
-// Decomposes nodes until `accepts` takes them all. The error names the first
-// that is refused and has no Decompose facet.
-QMILL_API absl::StatusOr<bool> Legalize(
-    Graph& graph, const std::function<absl::Status(const Node&)>& accepts);
 
 // The graph with its regions opened, and no tuple but for its result and those
 // that operators give or take. Nodes keep their names and backends.

@@ -1,10 +1,11 @@
 // Each operator of the IR, as ONNX operators on real numbers.
 
 #include <numeric>
+#include <optional>
+#include <string_view>
 
 #include "export/graph_writer.h"
 #include "qmill/ir/executor.h"
-#include "qmill/ir/lookup_table.h"
 #include "qmill/ir/registry.h"
 
 namespace qmill::onnx_export {
@@ -40,92 +41,76 @@ struct Operands {
   }
 };
 
-using Formula = std::function<TensorId(const Node&, GraphWriter&, TensorId x)>;
+// A function of one float that ONNX has an operator for.
+struct Function {
+  std::string_view ours;
+  const char* op;
+  // ONNX's names for those attributes.
+  const char* alpha = nullptr;
+  const char* beta = nullptr;
+  const char* approximate = nullptr;
 
-// `alpha` and `beta` are ONNX's names for those attributes.
-Formula Named(const char* op, const char* alpha = nullptr,
-              const char* beta = nullptr) {
-  return [=](const Node& node, GraphWriter& writer, TensorId x) {
+  TensorId Write(const NodeSpec& spec, TensorId x, GraphWriter& writer) const {
     Attributes attributes;
-    if (alpha != nullptr) attributes[alpha] = node.Float("alpha");
-    if (beta != nullptr) attributes[beta] = node.Float("beta");
-    if (node.Is("gelu_tanh")) attributes["approximate"] = "tanh";
+    if (alpha != nullptr) attributes[alpha] = spec.attributes.at("alpha");
+    if (beta != nullptr) attributes[beta] = spec.attributes.at("beta");
+    if (approximate != nullptr) attributes["approximate"] = approximate;
     return writer.Op(op, {x}, std::move(attributes));
-  };
-}
-
-TensorId Expm1(const Node&, GraphWriter& writer, TensorId x) {
-  return writer.Op("Sub", {writer.Op("Exp", {x}), writer.Float(1)});
-}
-
-TensorId Log1p(const Node&, GraphWriter& writer, TensorId x) {
-  return writer.Op("Log", {writer.Op("Add", {x, writer.Float(1)})});
-}
-
-TensorId Silu(const Node&, GraphWriter& writer, TensorId x) {
-  return writer.Op("Mul", {x, writer.Op("Sigmoid", {x})});
-}
-
-std::map<std::string, Formula> UnaryFormulas() {
-  return {{"abs", Named("Abs")},
-          {"acos", Named("Acos")},
-          {"acosh", Named("Acosh")},
-          {"asin", Named("Asin")},
-          {"asinh", Named("Asinh")},
-          {"atan", Named("Atan")},
-          {"atanh", Named("Atanh")},
-          {"ceil", Named("Ceil")},
-          {"celu", Named("Celu", "alpha")},
-          {"cos", Named("Cos")},
-          {"cosh", Named("Cosh")},
-          {"elu", Named("Elu", "alpha")},
-          {"erf", Named("Erf")},
-          {"exp", Named("Exp")},
-          {"expm1", Expm1},
-          {"floor", Named("Floor")},
-          {"gelu", Named("Gelu")},
-          {"gelu_tanh", Named("Gelu")},
-          {"hard_sigmoid", Named("HardSigmoid", "alpha", "beta")},
-          {"hard_swish", Named("HardSwish")},
-          {"leaky_relu", Named("LeakyRelu", "alpha")},
-          {"log", Named("Log")},
-          {"log1p", Log1p},
-          {"mish", Named("Mish")},
-          {"neg", Named("Neg")},
-          {"reciprocal", Named("Reciprocal")},
-          {"round", Named("Round")},
-          {"selu", Named("Selu", "alpha", "gamma")},
-          {"shrink", Named("Shrink", "lambd", "bias")},
-          {"sigmoid", Named("Sigmoid")},
-          {"sign", Named("Sign")},
-          {"silu", Silu},
-          {"sin", Named("Sin")},
-          {"sinh", Named("Sinh")},
-          {"softplus", Named("Softplus")},
-          {"softsign", Named("Softsign")},
-          {"sqrt", Named("Sqrt")},
-          {"tan", Named("Tan")},
-          {"tanh", Named("Tanh")},
-          {"thresholded_relu", Named("ThresholdedRelu", "alpha")}};
-}
-
-// The functions that a table is likely to have been built from.
-std::vector<NodeSpec> UsualFunctions() {
-  std::vector<NodeSpec> functions;
-  for (const char* op :
-       {"sigmoid", "tanh", "hard_swish", "silu", "gelu", "gelu_tanh", "mish",
-        "softplus", "exp", "erf", "abs", "neg"}) {
-    functions.push_back({op});
   }
-  functions.push_back({"elu", {}, {{"alpha", 1.0}}});
-  for (const double alpha : {0.2F, 1.0F / 6}) {
-    functions.push_back(
-        {"hard_sigmoid", {}, {{"alpha", alpha}, {"beta", 0.5}}});
-  }
-  for (const double leak : UsualLeaks()) {
-    functions.push_back({"leaky_relu", {}, {{"alpha", leak}}});
-  }
-  return functions;
+};
+
+constexpr Function kFunctions[] = {
+    {"abs", "Abs"},
+    {"acos", "Acos"},
+    {"acosh", "Acosh"},
+    {"asin", "Asin"},
+    {"asinh", "Asinh"},
+    {"atan", "Atan"},
+    {"atanh", "Atanh"},
+    {"ceil", "Ceil"},
+    {"celu", "Celu", "alpha"},
+    {"cos", "Cos"},
+    {"cosh", "Cosh"},
+    {"elu", "Elu", "alpha"},
+    {"erf", "Erf"},
+    {"exp", "Exp"},
+    {"floor", "Floor"},
+    {"gelu", "Gelu"},
+    {"gelu_tanh", "Gelu", nullptr, nullptr, "tanh"},
+    {"hard_sigmoid", "HardSigmoid", "alpha", "beta"},
+    {"hard_swish", "HardSwish"},
+    {"leaky_relu", "LeakyRelu", "alpha"},
+    {"log", "Log"},
+    {"mish", "Mish"},
+    {"neg", "Neg"},
+    {"reciprocal", "Reciprocal"},
+    {"round", "Round"},
+    {"selu", "Selu", "alpha", "gamma"},
+    {"shrink", "Shrink", "lambd", "bias"},
+    {"sigmoid", "Sigmoid"},
+    {"sign", "Sign"},
+    {"sin", "Sin"},
+    {"sinh", "Sinh"},
+    {"softplus", "Softplus"},
+    {"softsign", "Softsign"},
+    {"sqrt", "Sqrt"},
+    {"tan", "Tan"},
+    {"tanh", "Tanh"},
+    {"thresholded_relu", "ThresholdedRelu", "alpha"},
+};
+
+const Function* FindFunction(const NodeSpec& spec) {
+  const Function* found =
+      std::ranges::find(kFunctions, spec.op, &Function::ours);
+  return found == std::end(kFunctions) ? nullptr : found;
+}
+
+// The table of a standard function that ONNX has in pieces is written as those.
+bool TakesTable(const Node& table) {
+  const std::optional<NodeSpec> function = FloatFormOf(table);
+  if (!function || FindFunction(*function) != nullptr) return true;
+  return (*table.op().registry().FindOp(function->op))->owner() !=
+         table.op().owner();
 }
 
 // The named function that gives the same entries, or else a Gather.
@@ -137,27 +122,12 @@ Result Table(const Node& node, GraphWriter& writer) {
                 "QDQ needs one scale on its operand and on its result; cut the "
                 "model before it with --outputs");
   const Layout& layout = writer.LayoutOf(x);
-  const Tensor& entries = node.TensorAttr("table");
-  const int64_t width = int64_t{1} << BitsOf(x.scalar());
-  const int spacing = x.scalar() == ScalarType::kInt16 ? 128 : 1;
-  const TensorType steps{
-      entries.scalar(),
-      {},
-      Quantization::PerTensor(
-          static_cast<float>(StepByResult(node) * spacing),
-          node.Has("to") ? node.Int("source_zero_point") : ZeroPointOf(node))};
-  GraphBuilder builder(writer.registry());
-  QMILL_ASSIGN_OR_RETURN(const Node* input, builder.Placeholder("x", x.type()));
-  QMILL_ASSIGN_OR_RETURN(const Node* real, builder.Dequantize(input));
-  for (NodeSpec& spec : UsualFunctions()) {
-    spec.operands = {real};
-    QMILL_ASSIGN_OR_RETURN(const Node* function, builder.Add(std::move(spec)));
-    const NodeOr table = BuildLookupTable(*function, input, steps, builder);
-    if (table.ok() && (*table)->TensorAttr("table") == entries) {
-      const Formula formula = UnaryFormulas().at(function->op().name());
-      return Value{formula(*function, writer, writer.Real(x, layout)), layout};
-    }
+  const std::optional<NodeSpec> spec = FloatFormOf(node);
+  if (const Function* function = spec ? FindFunction(*spec) : nullptr) {
+    return Value{function->Write(*spec, writer.Real(x, layout), writer),
+                 layout};
   }
+  const int64_t width = int64_t{1} << BitsOf(x.scalar());
   // Negative indices count from the end, as the bits of negative numbers do.
   Ints numbers(width);
   const IntegerRange range = IntegerRangeOf(x.scalar());
@@ -173,9 +143,9 @@ Result Table(const Node& node, GraphWriter& writer) {
   return Value{writer.Op("Gather", {values, indices}), layout};
 }
 
-Result Unary(const Formula& formula, const Node& node, GraphWriter& writer) {
+Result Unary(const Function& function, const Node& node, GraphWriter& writer) {
   const Operands x(node, writer);
-  return Value{formula(node, writer, x.tensors[0]), x.layout};
+  return Value{function.Write(node.spec(), x.tensors[0], writer), x.layout};
 }
 
 Converter Elementwise(const char* op, const Attributes& attributes = {}) {
@@ -264,12 +234,38 @@ Result Windowed(const char* op, const Node& node, GraphWriter& writer) {
   }
   std::vector<TensorId> inputs = {
       writer.Real(node.operand(0), ChannelsFirst())};
-  if (node.Is("conv2d")) {
+  if (node.operands().size() > 1) {
     attributes["group"] = node.Int("groups");
     inputs.push_back(writer.Real(node.operand(1), ChannelsFirst()));
     inputs.push_back(writer.Real(node.operand(2)));
   }
   return Value{writer.Op(op, inputs, std::move(attributes)), ChannelsFirst()};
+}
+
+// The scales of ONNX's weights lie along the filters of one group.
+bool TakesConvTranspose(const Node& node) {
+  const auto [rows, columns] = Window::Of(node);
+  return node.Int("groups") == 1 &&
+         std::min(rows.leading_pad, columns.leading_pad) >= 0 &&
+         -rows.trailing_pad < rows.stride &&
+         -columns.trailing_pad < columns.stride;
+}
+
+Result ConvTranspose(const Node& node, GraphWriter& writer) {
+  const auto [rows, columns] = Window::Of(node);
+  const Ints grown = {std::max<int64_t>(-rows.trailing_pad, 0),
+                      std::max<int64_t>(-columns.trailing_pad, 0)};
+  return Value{writer.Op("ConvTranspose",
+                         {writer.Real(node.operand(0), ChannelsFirst()),
+                          writer.Real(node.operand(1), {3, 0, 1, 2}),
+                          writer.Real(node.operand(2))},
+                         {{"strides", Ints{rows.stride, columns.stride}},
+                          {"dilations", Ints{rows.dilation, columns.dilation}},
+                          {"pads", Ints{rows.leading_pad, columns.leading_pad,
+                                        rows.trailing_pad + grown[0],
+                                        columns.trailing_pad + grown[1]}},
+                          {"output_padding", grown}}),
+               ChannelsFirst()};
 }
 
 Result Dense(const Node& node, GraphWriter& writer) {
@@ -291,7 +287,7 @@ Value InOrder(const char* op, const Node& node, GraphWriter& writer,
   std::vector<TensorId> inputs;
   for (const Node* operand : node.operands())
     inputs.push_back(writer.Real(*operand));
-  if ((node.Is("gather_nd") || node.Is("scatter_nd")) &&
+  if (std::string_view(op).ends_with("ND") &&
       node.operand(1).scalar() != ScalarType::kInt64) {
     inputs[1] = writer.Cast(inputs[1], ScalarType::kInt64);
   }
@@ -313,8 +309,10 @@ Result Matmul(const Node& node, GraphWriter& writer) {
 }
 
 Result LayerNorm(const Node& node, GraphWriter& writer) {
-  return InOrder("LayerNormalization", node, writer,
-                 {{"epsilon", EpsilonOf(node)}});
+  const std::optional<NodeSpec> real = FloatFormOf(node);
+  return InOrder(
+      "LayerNormalization", node, writer,
+      real ? real->attributes : Attributes{{"epsilon", node.Float("epsilon")}});
 }
 
 Result Gather(const Node& node, GraphWriter& writer) {
@@ -372,11 +370,11 @@ Result Reduce(const char* op, const Node& node, GraphWriter& writer) {
 Result Reshape(const Node& node, GraphWriter& writer) {
   const Node& x = node.operand(0);
   const Layout& layout = writer.LayoutOf(x);
-  const bool in_order = KeepsOrder(x.shape(), layout);
+  const bool in_order = TransposeKeepsOrder(x.shape(), layout);
   // Between NCHW and NHWC of one channel, nothing need be done.
   for (const Layout& to : {ChannelsFirst(), Plain(node)}) {
     if (in_order && to.size() == node.shape().size() &&
-        KeepsOrder(node.shape(), to) &&
+        TransposeKeepsOrder(node.shape(), to) &&
         InLayout(node.shape(), to) == InLayout(x.shape(), layout)) {
       return Value{writer.Real(x, layout), to};
     }
@@ -440,7 +438,7 @@ const char* ResizeMode(const Node& node) {
         std::tuple("align_corners", true, false)}) {
     bool alike = node.tensor().elements() > 0;
     for (int i = 0; alike && i < 2; ++i) {
-      const Sampling ours = Sampling::Of(node, i);
+      const ResizeSampling ours = ResizeSampling::Of(node, i);
       alike = nearest
                   ? ours.size % ours.input == 0 &&
                         ours.Pixels() == ours.Usual(false, false).Pixels()
@@ -453,31 +451,14 @@ const char* ResizeMode(const Node& node) {
 
 Result Resize(const Node& node, GraphWriter& writer) {
   const Layout layout = ChannelsFirst();
-  TensorId x = writer.Real(node.operand(0), layout);
-  if (const char* mode = ResizeMode(node)) {
-    const TensorId sizes = writer.Int64s(InLayout(node.shape(), layout));
-    return Value{writer.Op("Resize", {x, kAbsent, kAbsent, sizes},
-                           {{"mode", node.String("mode")},
-                            {"nearest_mode", "floor"},
-                            {"coordinate_transformation_mode", mode}}),
-                 layout};
-  }
-  for (const int i : {0, 1}) {
-    const Sampling axis = Sampling::Of(node, i);
-    const auto pixels = [&](int64_t after) {
-      return writer.Op("Gather", {x, writer.Int64s(axis.Pixels(after))},
-                       {{"axis", i + 2}});
-    };
-    const TensorId before = pixels(0);
-    const TensorId rise = writer.Op("Sub", {pixels(1), before});
-    const TensorId fractions = writer.Constant(Tensor::FromFloats(
-        {.shape = i == 0 ? Shape{axis.size, 1} : Shape{axis.size}},
-        axis.Fractions()));
-    x = node.String("mode") == "nearest"
-            ? before
-            : writer.Op("Add", {before, writer.Op("Mul", {rise, fractions})});
-  }
-  return Value{x, layout};
+  const TensorId x = writer.Real(node.operand(0), layout);
+  const TensorId sizes = writer.Int64s(InLayout(node.shape(), layout));
+  return Value{
+      writer.Op("Resize", {x, kAbsent, kAbsent, sizes},
+                {{"mode", node.String("mode")},
+                 {"nearest_mode", "floor"},
+                 {"coordinate_transformation_mode", ResizeMode(node)}}),
+      layout};
 }
 
 Result GridSample(const Node& node, GraphWriter& writer) {
@@ -511,6 +492,7 @@ Converters AllConverters() {
       {"clip", Clip},
       {"concat", As(AlongAxis, "Concat")},
       {"conv2d", As(Windowed, "Conv")},
+      {"conv2d_transpose", ConvTranspose},
       {"cumulative_sum", CumulativeSum},
       {"dense", Dense},
       {"dequantize", Conversion},
@@ -552,10 +534,16 @@ Converters AllConverters() {
       {"table", Table},
       {"where", Elementwise("Where")},
   };
-  for (const auto& [name, formula] : UnaryFormulas()) {
-    converters[name] = std::bind_front(Unary, formula);
+  for (const Function& function : kFunctions) {
+    converters[std::string(function.ours)] = std::bind_front(Unary, function);
   }
   return converters;
+}
+
+Limits AllLimits() {
+  return {{"conv2d_transpose", TakesConvTranspose},
+          {"resize", ResizeMode},
+          {"table", TakesTable}};
 }
 
 }  // namespace qmill::onnx_export

@@ -55,12 +55,11 @@ absl::Status CheckStorable(const std::vector<TensorType>& types) {
   return absl::OkStatus();
 }
 
-bool IsWritable(const Converters& converters, const Node& node) {
-  for (const char* op : {"placeholder", "constant", "tuple", "tuple_get_item",
-                         "if", "while", "cast", "transpose"}) {
-    if (node.Is(op)) return true;
-  }
-  return converters.contains(node.op().name());
+bool IsWritable(const Converters& converters, const Limits& limits,
+                const Node& node) {
+  return !node.Is(Structure::kNone) || node.Is("cast") ||
+         node.Is("transpose") ||
+         (converters.contains(node.op().name()) && IsWithin(limits, node));
 }
 
 }  // namespace
@@ -210,7 +209,7 @@ TensorId GraphWriter::Moved(TensorId x, const Node& node,
   }
   const Shape from = InLayout(node.shape(), LayoutOf(node));
   const Shape to = InLayout(node.shape(), layout);
-  if (!KeepsOrder(from, permutation)) {
+  if (!TransposeKeepsOrder(from, permutation)) {
     return Op("Transpose", {x}, {{"perm", permutation}});
   }
   return from == to ? x : Reshape(x, to);
@@ -328,22 +327,24 @@ absl::StatusOr<Value> GraphWriter::Compute(const Node& node) {
 
 absl::Status GraphWriter::WriteNode(const Node& node) {
   Value& value = values_[&node];
-  if (node.Is("tuple") || node.Is("if") || node.Is("while")) {
+  if (node.Is(Structure::kTuple) || node.Is(Structure::kIf) ||
+      node.Is(Structure::kWhile)) {
     Tensors& tensors = tuples_[&node] = {};
     for (const Node* operand : node.operands()) {
       QMILL_RETURN_IF_ERROR(CheckStorable({operand->tensor()}));
       tensors.push_back(
           Stored(*operand, PlainLayout(operand->tensor().rank())));
     }
-    if (node.Is("tuple")) return absl::OkStatus();
-    QMILL_ASSIGN_OR_RETURN(tensors, node.Is("if") ? WriteIf(node, tensors)
-                                                  : WriteLoop(node, tensors));
+    if (node.Is(Structure::kTuple)) return absl::OkStatus();
+    QMILL_ASSIGN_OR_RETURN(tensors, node.Is(Structure::kIf)
+                                        ? WriteIf(node, tensors)
+                                        : WriteLoop(node, tensors));
     if (!node.type().is_tuple()) {
       value = {tensors[0], PlainLayout(node.tensor().rank())};
     }
-  } else if (node.Is("constant")) {
+  } else if (node.Is(Structure::kConstant)) {
     value = {kAbsent, PlainLayout(node.tensor().rank())};
-  } else if (node.Is("tuple_get_item")) {
+  } else if (node.Is(Structure::kTupleItem)) {
     value = {tuples_.at(&node.operand(0))[node.Int("index")],
              PlainLayout(node.tensor().rank())};
   } else if (node.Is("transpose")) {
@@ -377,7 +378,7 @@ absl::StatusOr<GraphWriter::Tensors> GraphWriter::WriteNodes(
   for (const Node* node : graph.nodes()) {
     name_ = node->name();
     absl::Status status;
-    if (node->Is("placeholder")) {
+    if (node->Is(Structure::kPlaceholder)) {
       status = CheckStorable(node->type().elements());
       values_[node] = {inputs[next_input++],
                        PlainLayout(node->tensor().rank())};
@@ -424,14 +425,15 @@ absl::Status Export(const Graph& graph, const WriteRequest& request) {
   const Converters converters = AllConverters();
   QMILL_ASSIGN_OR_RETURN(
       const Graph flat,
-      InOperatorsOf(kFormat, graph,
-                    std::bind_front(IsWritable, std::cref(converters))));
+      InOperatorsOf(
+          kFormat, graph,
+          std::bind_front(IsWritable, std::cref(converters), AllLimits())));
   TargetModel model;
   QMILL_RETURN_IF_ERROR(
       GraphWriter(graph.registry(), converters, model).WriteOutermost(flat));
   QMILL_ASSIGN_OR_RETURN(const std::string bytes, Serialize(model));
   QMILL_RETURN_IF_ERROR(WriteFile(request.path, bytes));
-  WalkNodes(flat, [&](const Node& node) {
+  WalkNodes(graph, [&](const Node& node) {
     if ((node.Is("table") || node.Is("softmax")) &&
         node.operand(0).scalar() == ScalarType::kInt16) {
       request.messages.warn(

@@ -6,7 +6,7 @@
 #include <tuple>
 #include <vector>
 
-#include "common/real_meaning.h"
+#include "common/legal_form.h"
 #include "export/target_model.h"
 #include "qmill/ir/format.h"
 
@@ -33,6 +33,7 @@ using Converter =
 using Converters = std::map<std::string, Converter>;
 
 Converters AllConverters();
+Limits AllLimits();
 
 // Writes one graph. Converters compute on real numbers, and it puts
 // DequantizeLinear before them and QuantizeLinear after, or Casts for bfloat16.

@@ -39,6 +39,10 @@ bool HasRule(const Node& node, Kind kind) {
   return rule != nullptr && rule->kind == kind && !node.type().is_tuple();
 }
 
+bool HasFilters(const Node& node) {
+  return node.op().Find<FilterTaps>() != nullptr;
+}
+
 // Whether it picks elements of operand 0, and so commutes with quantizing.
 bool OnlyPicks(const Node& node) {
   if (node.Is("resize")) return node.String("mode") == "nearest";
@@ -226,15 +230,15 @@ NodeOr Lowered(const Node& node, Rewriter& rewriter) {
   return rule.lower(node, operands, rewriter);
 }
 
-// The wide sum of a float conv2d or matmul, or null. Only a matmul by a matrix
+// The wide sum of a float layer or matmul, or null. Only a matmul by a matrix
 // can take a bias.
 NodeOr SumOf(const Node& layer, const std::optional<Floats>& bias,
              Rewriter& rewriter) {
-  if (!layer.Is("conv2d") && !layer.Is("matmul")) return nullptr;
+  if (!HasFilters(layer) && !layer.Is("matmul")) return nullptr;
   const Node* x = StoredActivation(layer.operand(0));
   const Node* weights = Stored(layer.operand(1));
   if (x == nullptr || weights == nullptr) return nullptr;
-  if (layer.Is("conv2d")) {
+  if (HasFilters(layer)) {
     const std::optional<Floats> own = ConstantValues(layer.operand(2));
     if (!own || bias) return nullptr;
     return Accumulate(Rewriter::Like(layer), x, weights, *own, rewriter);
@@ -309,7 +313,7 @@ NodeOr Unified(const Node& node, const TensorType& to, Rewriter& rewriter) {
 // The integer form of a float node whose value is wanted as `to`, or null.
 NodeOr IntegerForm(const Node& node, const TensorType& to, Rewriter& rewriter) {
   if (Stored(node)) return StoredActivation(node);
-  if (node.Is("conv2d") || node.Is("matmul")) return SumOf(node, {}, rewriter);
+  if (HasFilters(node) || node.Is("matmul")) return SumOf(node, {}, rewriter);
   if (node.Is("avg_pool")) return AveragePool(node, to, rewriter);
   if (node.Is("add")) {
     NodeOr sum = SumWithBias(node, rewriter);
@@ -379,7 +383,7 @@ NodeOr RecoverPlainSum(const Node& cast, Rewriter& rewriter) {
   };
   const bool is_product =
       layer.Is("matmul") ||
-      (layer.Is("conv2d") &&
+      (HasFilters(layer) &&
        ConstantValues(layer.operand(2)) == Floats(layer.tensor().channels()));
   if (!is_product || path.bounds != kUnbounded || !has_unit_scale(0) ||
       !has_unit_scale(1) ||
@@ -422,7 +426,7 @@ absl::Status ScaleInputs(Graph& graph) {
     for (const Node*& operand : spec.operands) {
       operand = copies[operand->index()];
     }
-    if (node->Is("placeholder") && IsNarrow(node->scalar())) {
+    if (node->Is(Structure::kPlaceholder) && IsNarrow(node->scalar())) {
       std::vector<Type> views;
       for (const Node* user : graph.nodes()) {
         if (user->Is("reshape") && &user->operand(0) == node &&

@@ -18,9 +18,6 @@ using Fused = schema::Activation;
 constexpr char kOtherMultiplier[] =
     "TFLite derives a slightly different multiplier from its scales; results "
     "may differ by one step";
-constexpr char kInFloat[] =
-    "TFLite has no integer kernel like it, so it runs in float; results may "
-    "differ by one step";
 
 void CompareRatios(TargetNode& target, const Floats& ratios) {
   if (!RoundsAlike(target.node, ratios))
@@ -280,24 +277,6 @@ Result Softmax(TargetNode& target) {
       swap);
 }
 
-TensorId Real(TargetNode& target, TensorId x) {
-  if (IsFloat(target.type(x).scalar)) return x;
-  const TensorType type{.shape = target.type(x).shape};
-  const Tensor* value = target.model.constant(x);
-  return value != nullptr
-             ? target.model.Constant(Tensor::FromFloats(type, value->Real()))
-             : target.model.Op(DEQUANTIZE, {x}, type);
-}
-
-// Finishes a node that was computed on Real() operands.
-TensorId FromReal(TargetNode& target, TensorId x) {
-  if (!IsFloat(target.node.scalar())) {
-    target.caveats.emplace_back(kInFloat);
-    x = target.model.Op(QUANTIZE, {x}, target.node.tensor());
-  }
-  return target.Clamp(x, target.Bounds());
-}
-
 Result Quantize(TargetNode& target) {
   const Node& node = target.node;
   if (node.Is("rescale")) {
@@ -316,7 +295,13 @@ Result Quantize(TargetNode& target) {
                       bounds);
 }
 
-Result Dequantize(TargetNode& target) { return Real(target, target.inputs[0]); }
+Result Dequantize(TargetNode& target) {
+  const TensorType type{.shape = target.node.shape()};
+  const Tensor* value = target.model.constant(target.inputs[0]);
+  return value != nullptr
+             ? target.model.Constant(Tensor::FromFloats(type, value->Real()))
+             : target.model.Op(DEQUANTIZE, target.inputs, type);
+}
 
 // Runs an elementwise node on every stored number, for each element of its
 // constant operand if it has one, and looks its results up.
@@ -352,7 +337,7 @@ Result Table(TargetNode& target) {
   QMILL_REQUIRE(node.IntList("shift").size() <= 1,
                 "TFLite has no table with a multiplier for each channel; cut "
                 "the model before it with --outputs");
-  const std::optional<NamedActivation> named = NearestActivation(node);
+  const std::optional<NamedActivation> named = NamedActivationOf(node);
   if (!named || named->differences > 0) return LookUp(target);
   return named->leak
              ? target.model.Op(
@@ -361,82 +346,49 @@ Result Table(TargetNode& target) {
              : target.model.Op(HARD_SWISH, target.inputs, node.tensor());
 }
 
-// TFLite's integer PRELU has 8-bit slopes, and rounds otherwise.
-Result Prelu(TargetNode& target) {
+// TFLite's integer PRELU has 8-bit slopes and rounds otherwise, so integers are
+// looked up.
+bool TakesPrelu(const Node& node) {
   constexpr int64_t kMostTables = 4096;
-  const Node& node = target.node;
+  if (IsFloat(node.scalar())) {
+    return node.tensor().rank() <= 4 && node.shape() == node.operand(0).shape();
+  }
   const Tensor* slopes = node.operand(1).constant();
-  if (BitsOf(node.operand(0).scalar()) == 8 && slopes != nullptr &&
-      slopes->size() <= kMostTables && node.IntList("shift").size() == 1) {
-    return LookUp(target);
-  }
-  const TensorId x = Real(target, target.inputs[0]);
-  const TensorId slope = Real(target, target.inputs[1]);
-  if (node.tensor().rank() <= 4 && node.shape() == node.operand(0).shape()) {
-    return FromReal(target, target.Binary(PRELU, x, slope));
-  }
-  const TensorId negative =
-      target.Binary(MUL, target.Clamp(x, {-INFINITY, 0}), slope);
-  return FromReal(target, target.Binary(ADD, target.Unary(RELU, x), negative));
+  return BitsOf(node.operand(0).scalar()) == 8 && slopes != nullptr &&
+         slopes->size() <= kMostTables && node.IntList("shift").size() == 1;
 }
 
-Result LayerNorm(TargetNode& target) {
-  const auto mean = [&](TensorId x) {
-    Shape shape = target.type(x).shape;
-    shape.back() = 1;
-    return target.Like(MEAN, {x, target.model.Int32s({std::ssize(shape) - 1})},
-                       shape, OptionsTable(schema::CreateReducer, true));
-  };
-  TensorId x = Real(target, target.inputs[0]);
-  x = target.Binary(SUB, x, mean(x));
-  const TensorId variance =
-      target.Binary(ADD, mean(target.Binary(MUL, x, x)),
-                    target.Scalar(x, EpsilonOf(target.node)));
-  x = target.Binary(MUL, x, target.Unary(RSQRT, variance));
-  x = target.Binary(MUL, x, Real(target, target.inputs[1]));
-  return FromReal(target,
-                  target.Binary(ADD, x, Real(target, target.inputs[2])));
-}
-
-// With TFLite's operator if it samples alike, else one axis at a time.
-TensorId Sample(TargetNode& target, TensorId x) {
-  const Node& node = target.node;
-  const bool nearest = node.String("mode") == "nearest";
-  if (const auto rule = FindResizeRule(node, target.type(x).scalar)) {
-    const auto [aligns, centers] = *rule;
-    return target.Like(
-        nearest ? RESIZE_NEAREST_NEIGHBOR : RESIZE_BILINEAR,
-        {x, target.model.Int32s(node.IntList("size"))}, node.shape(),
-        nearest ? OptionsTable(schema::CreateResizeNearest, aligns, centers)
-                : OptionsTable(schema::CreateResizeBilinear, aligns, centers));
-  }
-  for (const int i : {0, 1}) {
-    const Sampling axis = Sampling::Of(node, i);
-    const TensorId before = target.Gather(x, i + 1, axis.Pixels());
-    if (nearest) {
-      x = before;
-      continue;
-    }
-    TensorType type{.shape = {1, 1, 1, 1}};
-    type.shape[i + 1] = axis.size;
-    const TensorId fractions =
-        target.model.Constant(Tensor::FromFloats(type, axis.Fractions()));
-    const TensorId rise =
-        target.Binary(SUB, target.Gather(x, i + 1, axis.Pixels(1)), before);
-    x = target.Binary(ADD, before, target.Binary(MUL, rise, fractions));
-  }
-  return x;
+Result Prelu(TargetNode& target) {
+  if (!IsFloat(target.node.scalar())) return LookUp(target);
+  return target.Clamp(target.Binary(PRELU, target.inputs[0], target.inputs[1]),
+                      target.Bounds());
 }
 
 Result Resize(TargetNode& target) {
   const Node& node = target.node;
-  if (node.String("mode") == "nearest" || FindResizeRule(node, node.scalar())) {
-    return Sample(target, target.inputs[0]);
-  }
-  return FromReal(target, Sample(target, Real(target, target.inputs[0])));
+  const bool nearest = node.String("mode") == "nearest";
+  const auto [aligns, centers] = *FindResizeRule(node, node.scalar());
+  return target.Like(
+      nearest ? RESIZE_NEAREST_NEIGHBOR : RESIZE_BILINEAR,
+      {target.inputs[0], target.model.Int32s(node.IntList("size"))},
+      node.shape(),
+      nearest ? OptionsTable(schema::CreateResizeNearest, aligns, centers)
+              : OptionsTable(schema::CreateResizeBilinear, aligns, centers));
 }
 
 }  // namespace
+
+Limits AllLimits() {
+  return {{"elu", [](const Node& node) { return node.Float("alpha") == 1; }},
+          {"log_softmax",
+           [](const Node& node) {
+             return IsFloat(node.scalar()) && !node.Has("clip");
+           }},
+          {"prelu", TakesPrelu},
+          {"resize", [](const Node& node) {
+             return FindResizeRule(node, node.scalar()).has_value();
+           }}};
+}
 
 void AddArithmeticConverters(Converters& converters) {
   converters.insert({
@@ -445,7 +397,7 @@ void AddArithmeticConverters(Converters& converters) {
       {"conv2d", Conv},
       {"dense", Dense},
       {"dequantize", Dequantize},
-      {"layer_norm", LayerNorm},
+
       {"log_softmax", Softmax},
       {"matmul", Matmul},
       {"max_pool", Pool},

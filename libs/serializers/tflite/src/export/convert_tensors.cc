@@ -165,66 +165,14 @@ bool IsFloatOrInt32(ScalarType type) {
   return IsFloat(type) || type == ScalarType::kInt32;
 }
 
-using Formula = TensorId (*)(TargetNode&, TensorId x);
-
-TensorId Times(TargetNode& target, TensorId x, double factor) {
-  if (factor == 1) return x;
-  return target.Binary(MUL, x, target.Scalar(x, factor));
+Result Gelu(bool approximate, TargetNode& target) {
+  return target.Unary(GELU, target.inputs[0],
+                      OptionsTable(schema::CreateGelu, approximate));
 }
 
-TensorId Plus(TargetNode& target, TensorId x, double term) {
-  return target.Binary(ADD, x, target.Scalar(x, term));
-}
-
-TensorId Elu(TargetNode& target, TensorId x) {
-  const double alpha = target.node.Float("alpha");
-  if (alpha == 1) return target.Unary(ELU, x);
-  const TensorId negative = target.Unary(ELU, target.Clamp(x, {-INFINITY, 0}));
-  return target.Binary(ADD, target.Unary(RELU, x),
-                       Times(target, negative, alpha));
-}
-
-TensorId Selu(TargetNode& target, TensorId x) {
-  return Times(target, Elu(target, x), target.node.Float("beta"));
-}
-
-// e^x itself would overflow.
-TensorId Softplus(TargetNode& target, TensorId x) {
-  const TensorId small =
-      target.Unary(EXP, target.Unary(NEG, target.Unary(ABS, x)));
-  return target.Binary(ADD, target.Unary(RELU, x),
-                       target.Unary(LOG, Plus(target, small, 1)));
-}
-
-TensorId Mish(TargetNode& target, TensorId x) {
-  return target.Binary(MUL, x, target.Unary(TANH, Softplus(target, x)));
-}
-
-TensorId Silu(TargetNode& target, TensorId x) {
-  return target.Binary(MUL, x, target.Unary(LOGISTIC, x));
-}
-
-TensorId Softsign(TargetNode& target, TensorId x) {
-  return target.Binary(DIV, x, Plus(target, target.Unary(ABS, x), 1));
-}
-
-TensorId Reciprocal(TargetNode& target, TensorId x) {
-  return target.Binary(DIV, target.Scalar(x, 1), x);
-}
-
-TensorId HardSigmoid(TargetNode& target, TensorId x) {
-  const TensorId scaled = Times(target, x, target.node.Float("alpha"));
-  return target.Clamp(Plus(target, scaled, target.node.Float("beta")), {0, 1});
-}
-
-TensorId Gelu(TargetNode& target, TensorId x) {
+Result LeakyRelu(TargetNode& target) {
   return target.Unary(
-      GELU, x, OptionsTable(schema::CreateGelu, target.node.Is("gelu_tanh")));
-}
-
-TensorId LeakyRelu(TargetNode& target, TensorId x) {
-  return target.Unary(
-      LEAKY_RELU, x,
+      LEAKY_RELU, target.inputs[0],
       OptionsTable(schema::CreateLeakyRelu, target.node.Float("alpha")));
 }
 
@@ -334,7 +282,8 @@ Result TargetNode::Transpose(TensorId x, const Ints& permutation) {
   const Shape& from = type(x).shape;
   Shape shape;
   for (const int64_t axis : permutation) shape.push_back(from[axis]);
-  if (KeepsOrder(from, permutation)) return model.Reshape(x, std::move(shape));
+  if (TransposeKeepsOrder(from, permutation))
+    return model.Reshape(x, std::move(shape));
   constexpr size_t kMostAxes = 6;
   QMILL_REQUIRE(shape.size() <= kMostAxes, "TFLite transposes ", kMostAxes,
                 " axes at most; cut the model before it with --outputs");
@@ -363,6 +312,9 @@ void AddTensorConverters(Converters& converters) {
       {"div", Elementwise(DIV, IsFloatOrInt32)},
       {"equal", Elementwise(EQUAL)},
       {"gather", Gather},
+      {"gelu", std::bind_front(Gelu, false)},
+      {"gelu_tanh", std::bind_front(Gelu, true)},
+      {"leaky_relu", LeakyRelu},
       {"less", Elementwise(LESS)},
       {"less_equal", Elementwise(LESS_EQUAL)},
       {"maximum", Elementwise(MAXIMUM)},
@@ -384,6 +336,7 @@ void AddTensorConverters(Converters& converters) {
            {"abs", ABS},
            {"ceil", CEIL},
            {"cos", COS},
+           {"elu", ELU},
            {"exp", EXP},
            {"floor", FLOOR},
            {"hard_swish", HARD_SWISH},
@@ -397,23 +350,6 @@ void AddTensorConverters(Converters& converters) {
            {"tanh", TANH}}) {
     converters[name] = [code](TargetNode& target) {
       return target.Unary(code, target.inputs[0]);
-    };
-  }
-  for (const auto& [name, formula] :
-       std::initializer_list<std::pair<const char*, Formula>>{
-           {"elu", Elu},
-           {"gelu", Gelu},
-           {"gelu_tanh", Gelu},
-           {"hard_sigmoid", HardSigmoid},
-           {"leaky_relu", LeakyRelu},
-           {"mish", Mish},
-           {"reciprocal", Reciprocal},
-           {"selu", Selu},
-           {"silu", Silu},
-           {"softplus", Softplus},
-           {"softsign", Softsign}}) {
-    converters[name] = [formula](TargetNode& target) {
-      return formula(target, target.inputs[0]);
     };
   }
 }

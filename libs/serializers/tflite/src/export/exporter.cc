@@ -10,15 +10,9 @@ namespace qmill::tflite_export {
 namespace {
 
 constexpr char kFormat[] = "tflite";
-
-// TFLite has no wide tensors, so a sum is computed again for each of its needs.
-NodeOr FuseRequantize(const Node& node, Rewriter& rewriter) {
-  if (!node.Is("requantize") || !SumsIntegers(node.operand(0))) return nullptr;
-  rewriter.Absorb(node.operand(0));
-  NodeSpec spec = Rewriter::Like(node.operand(0));
-  Requantization::Of(node)->AttachTo(spec);
-  return rewriter.Add(std::move(spec));
-}
+constexpr char kInFloat[] =
+    "TFLite has no integer kernel like it, so it runs in float; results may "
+    "differ by one step";
 
 // Whether a node takes NCHW to NHWC, or with `back` the other way.
 bool ChangesLayout(const Node& node, bool back) {
@@ -28,7 +22,7 @@ bool ChangesLayout(const Node& node, bool back) {
   const Ints order = back ? Ints{0, 3, 1, 2} : Ints{0, 2, 3, 1};
   if (node.Is("transpose")) return node.IntList("permutation") == order;
   const Shape& x = node.operand(0).shape();
-  return node.Is("reshape") && KeepsOrder(x, order) &&
+  return node.Is("reshape") && TransposeKeepsOrder(x, order) &&
          node.shape() == Shape{x[0], x[order[1]], x[order[2]], x[order[3]]};
 }
 
@@ -88,8 +82,8 @@ absl::StatusOr<Graph> WithChannelsLast(const Graph& graph,
     NodeSpec spec = node->spec();
     for (const Node*& operand : spec.operands)
       operand = copies[operand->index()];
-    const bool turns = node->Is("placeholder") && which != "outputs" &&
-                       is_first[node->index()];
+    const bool turns = node->Is(Structure::kPlaceholder) &&
+                       which != "outputs" && is_first[node->index()];
     if (turns) {
       TensorType type = node->tensor();
       std::rotate(type.shape.begin() + 1, type.shape.begin() + 2,
@@ -105,7 +99,7 @@ absl::StatusOr<Graph> WithChannelsLast(const Graph& graph,
   }
   const Node* result = copies[graph.result().index()];
   std::vector<const Node*> outputs =
-      result->Is("tuple") ? result->operands() : std::vector{result};
+      result->Is(Structure::kTuple) ? result->operands() : std::vector{result};
   for (size_t i = 0; which != "inputs" && i < outputs.size(); ++i) {
     if (!IsMadeChannelsFirst(outputs[i])) continue;
     QMILL_ASSIGN_OR_RETURN(outputs[i],
@@ -136,7 +130,7 @@ absl::Status CheckType(const Node& node) {
   QMILL_REQUIRE(type.elements() > 0,
                 "TFLite's kernels take no empty tensors; cut the model before "
                 "it with --outputs");
-  if (node.Is("constant")) return absl::OkStatus();
+  if (node.Is(Structure::kConstant)) return absl::OkStatus();
   const bool is_sum = SumsIntegers(node) || !type.quantization.empty();
   QMILL_REQUIRE(
       type.scalar != ScalarType::kInt4 && type.scalar != ScalarType::kInt48 &&
@@ -159,7 +153,8 @@ absl::Status CheckType(const Node& node) {
 
 absl::Status CheckStage(const Node& node) {
   const std::optional<Requantization> stage = Requantization::Of(node);
-  if (!stage || node.Is("table") || node.Is("prelu") || node.Is("layer_norm")) {
+  // A function is looked up, with its stage in the table.
+  if (!stage || node.op().Find<FloatForm>() != nullptr) {
     return absl::OkStatus();
   }
   const ScalarType x = node.operand(0).scalar();
@@ -213,17 +208,24 @@ class Exporter {
   absl::StatusOr<std::string> Run(const Graph& source,
                                   const WriteRequest& request) {
     const auto has = [&](const Node& node) {
-      return converters_.contains(node.op().name()) || node.Is("tuple") ||
-             node.Is("requantize");
+      return (converters_.contains(node.op().name()) &&
+              IsWithin(limits_, node)) ||
+             node.Is(Structure::kTuple) || node.Is("requantize");
     };
-    QMILL_ASSIGN_OR_RETURN(Graph graph, InOperatorsOf(kFormat, source, has));
+    const FloatFallback fallback{
+        Ties::kAwayFromZero, [&](const Node& node) {
+          caveats_[kInFloat].push_back(node.Describe());
+        }};
+    QMILL_ASSIGN_OR_RETURN(Graph graph,
+                           InOperatorsOf(kFormat, source, has, fallback));
+    // TFLite has no wide tensors.
     QMILL_RETURN_IF_ERROR(Rewriter::Apply(graph, FuseRequantize).status());
     if (request.options.String("channels_last") != "none") {
       QMILL_ASSIGN_OR_RETURN(graph, WithChannelsLast(graph, request));
     }
     std::vector<TensorId> tensors(graph.nodes().size());
     for (const Node* node : graph.nodes()) {
-      if (node->Is("tuple")) continue;
+      if (node->Is(Structure::kTuple)) continue;
       TargetNode target{*node, graph.registry(), model_};
       for (const Node* operand : node->operands()) {
         target.inputs.push_back(tensors[operand->index()]);
@@ -237,7 +239,8 @@ class Exporter {
     }
     const Node& result = graph.result();
     for (size_t i = 0; i < graph.output_types().size(); ++i) {
-      const Node& output = result.Is("tuple") ? result.operand(i) : result;
+      const Node& output =
+          result.Is(Structure::kTuple) ? result.operand(i) : result;
       model_.Output(tensors[output.index()], graph.output_names().empty()
                                                  ? absl::StrCat("out", i)
                                                  : graph.output_names()[i]);
@@ -269,6 +272,7 @@ class Exporter {
   }
 
   Converters converters_;
+  const Limits limits_ = AllLimits();
   ModelBuilder model_;
   std::map<std::string, std::vector<std::string>>
       caveats_;  // With their nodes.

@@ -1,6 +1,7 @@
 #include "export/likeness.h"
 
 #include "kernel_rules.h"
+#include "qmill/ir/lookup_table.h"
 
 namespace qmill::tflite_export {
 namespace {
@@ -24,25 +25,26 @@ bool SameFunction(const Requantization& a, const Requantization& b,
 
 // The integer bilinear kernel has positions with 10 fraction bits. Nothing if
 // they drift past the last pixel, where it would read out of bounds.
-std::optional<Sampling> InFixedPoint(const Sampling& axis, ResizeRule rule) {
+std::optional<ResizeSampling> InFixedPoint(const ResizeSampling& axis,
+                                           ResizeRule rule) {
   constexpr int64_t kOne = 1 << 10;
   const int64_t ends = rule.align_corners && axis.size > 1 ? 1 : 0;
   const int64_t gaps = axis.size - ends;
   const int64_t step = (kOne * (axis.input - ends) + gaps / 2) / gaps;
   const int64_t offset = rule.half_pixel_centers ? step / 2 - kOne / 2 : 0;
   if ((axis.size - 1) * step + offset >= axis.input * kOne) return std::nullopt;
-  return Sampling{axis.input, axis.size, step, offset, kOne};
+  return ResizeSampling{axis.input, axis.size, step, offset, kOne};
 }
 
-bool SamplesAlike(const Node& resize, const Sampling& axis, ResizeRule rule,
-                  ScalarType type) {
+bool SamplesAlike(const Node& resize, const ResizeSampling& axis,
+                  ResizeRule rule, ScalarType type) {
   const auto [aligns, centers] = rule;
   if (resize.String("mode") == "nearest") {
     return axis.Pixels() ==
            tflite_rules::NearestPixels(axis.input, axis.size, aligns, centers);
   }
   if (type == ScalarType::kUint8) return false;
-  const std::optional<Sampling> theirs =
+  const std::optional<ResizeSampling> theirs =
       IsFloat(type) ? axis.Usual(aligns, centers) : InFixedPoint(axis, rule);
   return theirs && theirs->Positions() == axis.Positions();
 }
@@ -60,8 +62,8 @@ NodeOr MatchResize(const Node& node, Rewriter& rewriter) {
   if (!has_kernel || FindResizeRule(node, node.scalar())) return nullptr;
   const auto rule = FindResizeRule(node, ScalarType::kFloat32);
   if (!rule) return nullptr;
-  const auto rows = InFixedPoint(Sampling::Of(node, 0), *rule);
-  const auto columns = InFixedPoint(Sampling::Of(node, 1), *rule);
+  const auto rows = InFixedPoint(ResizeSampling::Of(node, 0), *rule);
+  const auto columns = InFixedPoint(ResizeSampling::Of(node, 1), *rule);
   if (!rows || !columns) return nullptr;
   return WithAttributes(
       node,
@@ -74,7 +76,7 @@ NodeOr MatchResize(const Node& node, Rewriter& rewriter) {
 NodeOr MatchTable(const Node& node, Rewriter& rewriter) {
   // More would mean another function, which a coarse scale brings near.
   constexpr int kMostDifferences = 32;
-  const std::optional<NamedActivation> named = NearestActivation(node);
+  const std::optional<NamedActivation> named = NamedActivationOf(node);
   if (!named || named->differences == 0 ||
       named->differences > kMostDifferences) {
     return nullptr;
@@ -110,8 +112,7 @@ Floats ProductRatios(const Node& node) {
 bool RoundsAlike(const Node& node, const Floats& ratios) {
   const Requantization stage = *Requantization::Of(node);
   const ScalarType x = node.operand(0).scalar();
-  const bool accumulates =
-      node.Is("conv2d") || node.Is("dense") || node.Is("matmul");
+  const bool accumulates = node.op().Find<CountMacs>() != nullptr;
   const ScalarType sum = node.Is("rescale") ? x
                          : accumulates      ? AccumulatorOf(x)
                                             : ScalarType::kInt32;
@@ -132,7 +133,7 @@ bool RoundsAlike(const Node& node, const Floats& ratios) {
   return true;
 }
 
-std::optional<NamedActivation> NearestActivation(const Node& table) {
+std::optional<NamedActivation> NamedActivationOf(const Node& table) {
   const TensorType& from = table.operand(0).tensor();
   const TensorType& to = table.tensor();
   if (from.scalar != ScalarType::kInt8 || to.scalar != from.scalar ||
@@ -140,32 +141,32 @@ std::optional<NamedActivation> NearestActivation(const Node& table) {
       to.quantization.scales.size() != 1) {
     return std::nullopt;
   }
+  const NodeSpec function = FunctionOf(table).value_or(NodeSpec());
+  const auto alpha = function.attributes.find("alpha");
+  NamedActivation named;
+  if (function.op == "hard_swish") {
+    named.entries = tflite_rules::HardSwishTable(from, to).value_or(Ints());
+  } else if (function.op == "leaky_relu" &&
+             alpha != function.attributes.end()) {
+    const double* leak = std::get_if<double>(&alpha->second);
+    if (leak == nullptr || !(*leak > 0 && *leak <= 1)) return std::nullopt;
+    named = {*leak, tflite_rules::LeakyReluTable(from, to, *leak)};
+  }
   const Ints ours = table.TensorAttr("table").ToInts();
-  std::optional<NamedActivation> nearest;
-  const auto consider = [&](NamedActivation named) {
-    for (size_t i = 0; i < ours.size(); ++i) {
-      if (std::abs(named.entries[i] - ours[i]) > 1) return;
-      named.differences += named.entries[i] != ours[i] ? 1 : 0;
-    }
-    if (!nearest || named.differences < nearest->differences) {
-      nearest = std::move(named);
-    }
-  };
-  if (const auto entries = tflite_rules::HardSwishTable(from, to)) {
-    consider({.entries = *entries});
+  if (named.entries.size() != ours.size()) return std::nullopt;
+  for (size_t i = 0; i < ours.size(); ++i) {
+    if (std::abs(named.entries[i] - ours[i]) > 1) return std::nullopt;
+    named.differences += named.entries[i] != ours[i] ? 1 : 0;
   }
-  for (const float leak : UsualLeaks()) {
-    consider({leak, tflite_rules::LeakyReluTable(from, to, leak)});
-  }
-  return nearest;
+  return named;
 }
 
 std::optional<ResizeRule> FindResizeRule(const Node& resize, ScalarType type) {
   if (resize.tensor().elements() == 0) return std::nullopt;
   for (const ResizeRule rule :
        {ResizeRule{false, false}, {false, true}, {true, false}}) {
-    if (SamplesAlike(resize, Sampling::Of(resize, 0), rule, type) &&
-        SamplesAlike(resize, Sampling::Of(resize, 1), rule, type)) {
+    if (SamplesAlike(resize, ResizeSampling::Of(resize, 0), rule, type) &&
+        SamplesAlike(resize, ResizeSampling::Of(resize, 1), rule, type)) {
       return rule;
     }
   }

@@ -25,8 +25,8 @@ struct NamedActivation {
   Ints entries;
   int differences = 0;
 };
-// The one that is most like the table, if any is within a step of it.
-std::optional<NamedActivation> NearestActivation(const Node& table);
+// The one that the table was built from, if it is within a step of it.
+std::optional<NamedActivation> NamedActivationOf(const Node& table);
 
 struct ResizeRule {
   bool align_corners;

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "common/real_meaning.h"
+#include "common/legal_form.h"
 #include "export/model_builder.h"
 
 namespace qmill::tflite_export {
@@ -48,6 +48,7 @@ using Converters = std::map<std::string, Converter>;
 
 void AddArithmeticConverters(Converters& converters);
 void AddTensorConverters(Converters& converters);
+Limits AllLimits();
 
 }  // namespace qmill::tflite_export
 
