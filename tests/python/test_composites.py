@@ -58,6 +58,23 @@ CASES = {
     "instance_norm": Case(
         "n = InstanceNormalization(x, g, b) y = Relu(n)", g=normal(4), b=normal(4)
     ),
+    "group_norm": Case(
+        "n = GroupNormalization<num_groups = 2>(x, g, b) y = Relu(n)",
+        g=normal(4),
+        b=normal(4),
+    ),
+    "group_norm as PyTorch writes it": Case(
+        """c = Conv<pads = [1, 1, 1, 1]>(x, w) r = Reshape(c, grouped)
+        n = InstanceNormalization(r, ones, zeros) s = Reshape(n, whole)
+        m = Mul(s, g) a = Add(m, b) y = Conv(a, w)""",
+        w=normal(4, 4, 3, 3),
+        grouped=int64s([1, 2, -1]),
+        whole=int64s([1, 4, 8, 10]),
+        ones=floats([1, 1]),
+        zeros=floats([0, 0]),
+        g=normal(4, 1, 1),
+        b=normal(4, 1, 1, seed=1),
+    ),
     "l2_norm": Case("y = LpNormalization<axis = 1>(x)"),
     "l2_norm in pieces": Case(
         "r = ReduceL2(x, a) c = Clip(r, tiny) e = Expand(c, s) y = Div(x, e)",
@@ -90,7 +107,9 @@ CASES = {
 def test_it_is_found_whole_and_gives_onnx_runtimes_floats(name, tmp_path):
     case, tool = CASES[name], Tool(tmp_path)
     expected = tool.check(case.model, x=case.sample())
-    (tmp_path / "simple.qmir").write_text(tool("opt", "model.onnx", "--passes", "simplify"))
+    (tmp_path / "simple.qmir").write_text(
+        tool("opt", "model.onnx", "--passes", "simplify")
+    )
     assert name.split()[0] in tool.ops("simple.qmir")
     (actual,) = tool.run("simple.qmir", x=case.sample())
     assert sqnr_db(expected, actual) > 110
