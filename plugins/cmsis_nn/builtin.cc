@@ -515,7 +515,7 @@ absl::Status CheckBuiltin(const Node& node) {
                       node.tensor().elements() == 0,
                   "an operand is empty");
   }
-  const absl::Status emitted = Emit(node).status();
+  absl::Status emitted = Emit(node).status();
   if (emitted.ok() || op == nullptr) return emitted;
   const ScalarType type = node.operand(0).scalar();
   QMILL_REQUIRE(op->takes == Takes::kAny || IsNarrow(type) ||

@@ -42,17 +42,13 @@ std::vector<std::string> SamplesOf(const OpDef& op) {
       {"batch_norm", {"(%x, %gain, %bias, %gain, %bias) {axis = 1}"}},
       {"conv2d_transpose",
        {"(%x, %w, %bias) {strides = [2, 2]}",
-        "(%x, %w, %bias) {strides = [3, 2], pads = [1, -2, 2, 1], clip = [0, "
-        "4]}",
-        "(%x, %w, %bias) {strides = [2, 4], dilations = [2, 1], pads = [-1, 0, "
-        "0, 3]}",
-        "(%x, %grouped, %bias) {strides = [2, 3], groups = 2, pads = [0, 1, 1, "
-        "0]}",
+        R"((%x, %w, %bias) {strides = [3, 2], pads = [1, -2, 2, 1], clip = [0, 4]})",
+        R"((%x, %w, %bias) {strides = [2, 4], dilations = [2, 1], pads = [-1, 0, 0, 3]})",
+        R"((%x, %grouped, %bias) {strides = [2, 3], groups = 2, pads = [0, 1, 1, 0]})",
         "(%x, %w, %bias) {pads = [1, 0, 0, 1]}"}},
       {"group_norm",
        {"(%x, %gain, %bias) {axis = 3, axes = [1, 2], groups = 2}",
-        "(%x, %three, %three) {axis = 1, axes = [3], groups = 2, clip = [0, "
-        "4]}"}},
+        R"((%x, %three, %three) {axis = 1, axes = [3], groups = 2, clip = [0, 4]})"}},
       {"instance_norm", {"(%x, %gain, %bias) {axes = [1, 2]}"}},
       {"l2_norm", {"(%x) {axes = [1]}", "(%x) {axes = [3], floor = 0.00001}"}},
       {"layer_norm", {"(%x, %gain, %bias) {epsilon = 0.5}"}},

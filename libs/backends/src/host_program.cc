@@ -36,10 +36,11 @@ std::unique_ptr<HostKernel> ChooseKernel(const Node& node,
   if (is_empty(&node) || std::ranges::any_of(node.operands(), is_empty)) {
     return nullptr;
   }
-  std::vector<const Kernel*> facets = node.op().FindAll<Kernel>();
-  std::ranges::stable_partition(facets, &Kernel::preferred);
-  for (const Kernel* facet : facets) {
-    if (auto kernel = facet->make(node, isa)) return kernel;
+  for (const bool preferred : {true, false}) {
+    for (const Kernel* facet : node.op().FindAll<Kernel>()) {
+      if (facet->preferred != preferred) continue;
+      if (auto kernel = facet->make(node, isa)) return kernel;
+    }
   }
   return nullptr;
 }
