@@ -3,8 +3,9 @@ qmill_add_library(backends VERSION 0.2.0
     host_program.cc memory_plan.cc register.cc session.cc team.cc
     partition/partition.cc partition/regions.cc partition/schedule.cc
     kernels/band.cc kernels/binary.cc kernels/convolution.cc kernels/convolver.cc
-    kernels/elementwise.cc kernels/filters.cc kernels/float_line.cc kernels/output_stage.cc kernels/pooling.cc
-    kernels/resize.cc kernels/shuffle.cc kernels/simd.cc kernels/softmax.cc kernels/winograd.cc
+    kernels/elementwise.cc kernels/filters.cc kernels/float_line.cc kernels/norm.cc
+    kernels/output_stage.cc kernels/pooling.cc kernels/resize.cc kernels/rotate.cc
+    kernels/shuffle.cc kernels/simd.cc kernels/softmax.cc kernels/winograd.cc
   USES ir analysis
   NEEDS highway pthreadpool)
 

@@ -3,7 +3,8 @@ qmill_add_library(transforms VERSION 0.1.0
     absorb_transposes.cc
     cancel_transposes.cc canonicalize.cc fold_batch_norm.cc
     fuse_activations.cc fuse_requantize.cc hoist_requantize.cc
-    channel_selection.cc drop_float_io.cc recover_patterns.cc register.cc simplify.cc
+    channel_selection.cc drop_float_io.cc recover_patterns.cc register.cc
+    rotate.cc simplify.cc
     calibrate/calibrate.cc calibrate/released_form.cc calibrate/statistics.cc
     equalize/channel_classes.cc equalize/equalize.cc equalize/gains.cc
     quantize/accumulator.cc quantize/divisors.cc quantize/fit.cc

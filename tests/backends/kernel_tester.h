@@ -152,6 +152,7 @@ class Kernels : public testing::TestWithParam<std::string> {
   }
 
   bool takes_exponentials_ = false;
+  std::mt19937 random_;
 
  private:
   // Adds a clip, or a requantization that spreads the actual sums over its
@@ -217,7 +218,6 @@ class Kernels : public testing::TestWithParam<std::string> {
     return stage;
   }
 
-  std::mt19937 random_;
   GraphBuilder builder_{Everything()};
 };
 

@@ -244,12 +244,79 @@ TEST_P(Kernels, CurvesAndSoftmax) {
   CheckRandom(200, 1, [&] {
     const Node* x = Input(kFloat32, AnyShape(13));
     NodeSpec spec{OneOf({"exp", "sigmoid", "silu", "hard_swish", "hard_sigmoid",
-                         "softmax"}),
+                         "gelu", "gelu_tanh", "softmax"}),
                   {x}};
     if (spec.op == "softmax") spec.attributes["axis"] = x->tensor().rank() - 1;
     if (spec.op == "hard_sigmoid")
       spec.attributes = {{"alpha", 0.7}, {"beta", 0.4}};
     return spec;
+  });
+}
+
+TEST_P(Kernels, IntegerSoftmax) {
+  CheckRandom(200, 1, [&] {
+    const ScalarType type = OneOf({kInt8, kUint8, kInt16});
+    // From logits that are all alike to those of which one wins.
+    const int64_t shift = type == kInt16 ? Between(28, 45) : Between(2, 20);
+    return NodeSpec{
+        "softmax",
+        {Input(type, {Between(1, 5),
+                      OneOf<int64_t>({Between(1, 20), Between(100, 3000)})})},
+        {{"axis", 1},
+         {"input_multiplier", Between(1 << 30, INT32_MAX)},
+         {"input_shift", shift}}};
+  });
+}
+
+TEST_P(Kernels, Norms) {
+  CheckRandom(400, 0.9, [&] {
+    const ScalarType type = AnyType();
+    // Rows of two have exact ties.
+    const int64_t size =
+        OneOf<int64_t>({2, Between(1, 20), Between(100, 1100)});
+    const bool is_rms = Between(0, 1) == 0;
+    const auto parameter = [&](const Shape& shape) {
+      if (IsFloat(type)) return Constant(RandomTensor({type, shape}, random_));
+      Ints values(Product(shape));
+      for (int64_t& value : values) value = Between(-(1 << 22), 1 << 22);
+      return Constant(Tensor::FromInts({kInt32, shape}, values));
+    };
+    const Shape shape = is_rms && Between(0, 1) == 0 ? Shape{} : Shape{size};
+    NodeSpec spec{
+        is_rms ? "rms_norm" : "layer_norm",
+        {Input(type, {Between(1, 9), size}), parameter(shape),
+         parameter(shape)},
+        {{"epsilon_steps", OneOf<int64_t>({0, Between(1, 1 << 30)})}}};
+    if (is_rms)
+      spec.attributes.insert(
+          {{"axes", Ints{1}}, {"input_zero_point", ZeroPoint(type)}});
+    return spec;
+  });
+}
+
+TEST_P(Kernels, Int16Tables) {
+  CheckRandom(100, 1, [&] {
+    NodeSpec spec{"table",
+                  {Input(kInt16, AnyShape(13))},
+                  {{"table", RandomTensor({kInt16, {513}}, random_)}}};
+    if (Between(0, 3) > 0) {
+      Requantization{.to = kInt16,
+                     .multipliers = {Between(1 << 30, INT32_MAX)},
+                     .shifts = {Between(35, 40)},
+                     .clamp = IntegerRangeOf(kInt16)}
+          .AttachTo(spec);
+    }
+    return spec;
+  });
+}
+
+TEST_P(Kernels, Rotate) {
+  CheckRandom(200, 0.8, [&] {
+    const ScalarType type = OneOf({kFloat32, kInt8, kInt16});
+    const int64_t block = 8 << Between(0, 5);
+    return NodeSpec{"rotate",
+                    {Input(type, {Between(1, 9), block * Between(1, 5)})},
+                    {{"block", block}, {"input_zero_point", ZeroPoint(type)}}};
   });
 }
 

@@ -60,6 +60,7 @@ std::vector<std::string> SamplesOf(const OpDef& op) {
       {"rms_norm",
        {"(%x, %gain, %bias) {axes = [3]}",
         "(%x, %gain, %bias) {axes = [2, 3], epsilon = 1}"}},
+      {"rotate", {"(%x) {block = 2}", "(%x) {block = 4, clip = [-1, 5]}"}},
       {"softmax", {"(%x) {axis = 2}"}}};
   if (samples.contains(op.name())) return samples.at(op.name());
   if (op.inputs().size() != 1 || !op.Has(kElementwise)) return {};
@@ -170,8 +171,8 @@ TEST(Composites, EqualTheirPiecesAndAreFoundInThem) {
       EXPECT_TRUE(walk.Used(form)) << "SamplesOf needs a node that it takes";
     }
   }
-  EXPECT_THAT(walk.integer_ops(),
-              IsSupersetOf({"attention", "conv2d_transpose", "resize"}));
+  EXPECT_THAT(walk.integer_ops(), IsSupersetOf({"attention", "conv2d_transpose",
+                                                "resize", "rotate"}));
 }
 
 std::string Explained(const std::string& nodes) {

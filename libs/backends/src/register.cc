@@ -37,12 +37,18 @@ absl::Status RegisterBackends(Registry& registry) {
     attach(MakeQuantize, {"quantize"});
     attach(MakeDequantize, {"dequantize"});
     attach(MakeCast, {"cast"});
-    attach(MakeByteTable, {"table"});
+    attach(MakeTable, {"table"});
     attach(bind_front(MakeCurve, Curve::kExp), {"exp"});
     attach(bind_front(MakeCurve, Curve::kSigmoid), {"sigmoid"});
     attach(bind_front(MakeCurve, Curve::kSilu), {"silu"});
     attach(bind_front(MakeCurve, Curve::kHardSigmoid), {"hard_sigmoid"});
     attach(bind_front(MakeCurve, Curve::kHardSwish), {"hard_swish"});
+    attach(bind_front(MakeCurve, Curve::kGelu), {"gelu"});
+    attach(bind_front(MakeCurve, Curve::kGeluTanh), {"gelu_tanh"});
+    attach(bind_front(MakeNorm, /*centers=*/true),
+           {"layer_norm", "instance_norm"});
+    attach(bind_front(MakeNorm, /*centers=*/false), {"rms_norm"});
+    attach(MakeRotate, {"rotate"});
     attach(MakeSoftmax, {"softmax"});
     attach(MakeResize, {"resize"});
     attach(MakeShuffle, {"transpose", "slice"});

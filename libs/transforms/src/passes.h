@@ -22,6 +22,7 @@ PassDef HoistRequantizePass();
 PassDef MixedPrecisionPass();
 PassDef QuantizePass();
 PassDef RecoverPatternsPass();
+PassDef RotatePass();
 PassDef ScalesToDepthwisePass();
 PassDef SimplifyPass();
 PassDef SmoothQuantPass();

@@ -55,8 +55,8 @@ absl::Status RegisterTransforms(Registry& registry) {
     for (const auto make :
          {RecoverPatternsPass, CanonicalizePass, CancelTransposesPass,
           FoldBatchNormPass, FuseActivationsPass, SimplifyPass,
-          ScalesToDepthwisePass, CalibratePass, EqualizePass, SmoothQuantPass,
-          QuantizePass, MixedPrecisionPass, DropFloatIoPass,
+          ScalesToDepthwisePass, RotatePass, CalibratePass, EqualizePass,
+          SmoothQuantPass, QuantizePass, MixedPrecisionPass, DropFloatIoPass,
           HoistRequantizePass, FuseRequantizePass}) {
       registrar.Add(make());
     }

@@ -112,7 +112,7 @@ class MatmulKernel : public HostKernel {
     const ScalarType type = node.operand(0).scalar();
     convolver_.Plan(
         node, Tensor({AccumulatorOf(type), {geometry.filters}}),
-        type == ScalarType::kInt16 ? INT64_MAX : geometry.channels * 255 * 255);
+        geometry.channels * (type == ScalarType::kInt16 ? 1 << 30 : 255 * 255));
   }
 
   int64_t scratch_bytes() const override {

@@ -1,6 +1,7 @@
 #include "kernels/convolver.h"
 
 #include <array>
+#include <utility>
 
 #include "kernels/output_stage.h"
 
@@ -53,7 +54,7 @@ Convolver::Convolver(const Node& node, const ConvGeometry& geometry,
 
 bool Convolver::fits() const {
   return band_.Bytes(band_lines_) < 0x1p30 &&
-         geometry_.filter_size() < 1 << 30 &&
+         geometry_.filter_size() <= (sum_bits_ == 48 ? 1 << 21 : 1 << 29) &&
          band_lines_ * geometry_.window.columns.output() * geometry_.filters <
              1 << 30;
 }
@@ -87,11 +88,14 @@ void Convolver::Plan(const Node& node, const Tensor& bias,
                                              : integer_bias[f]);
     }
   }
-  if (sum_bits_ == 32 || largest_sum <= INT32_MAX) {
+  if (sum_bits_ == 32 || (planes_ == 1 && largest_sum <= INT32_MAX)) {
     const int64_t limit = std::min<int64_t>(largest_sum, INT32_MAX);
     epilogue_ = MakeEpilogue(node, channels, {-limit, limit});
   }
-  if (!epilogue_) wide_bias_ = integer_bias;
+  if (epilogue_) return;
+  wide_bias_ = integer_bias;
+  if (stage_ && sum_bits_ == 48)
+    wide_stage_ = WideStage::Of(*stage_, integer_bias, channels, largest_sum);
 }
 
 void Convolver::CutSegments(Phase& phase) {
@@ -263,9 +267,10 @@ void Convolver::RunWide(PanelProduct whole, const Panel& panel,
                         const Tile& tile) const {
   static constexpr std::array<int32_t, kMaxPanel> kNoBias{};
   const int64_t stride = tile.sums_stride;
-  const auto* sums = static_cast<const int32_t*>(whole.sums);
-  std::array<int64_t, 2 * kTileRows * kMaxPanel> totals;
-  std::fill_n(totals.begin(), whole.rows * stride, 0);
+  auto* sums = static_cast<int32_t*>(whole.sums);
+  // `fits` keeps these under 2^53, and so exact.
+  alignas(64) std::array<double, 2 * kTileRows * kMaxPanel> totals;
+  bool starts = true;
   Segment part;
   PanelProduct piece = whole;
   piece.bias = kNoBias.data();
@@ -280,18 +285,23 @@ void Convolver::RunWide(PanelProduct whole, const Panel& panel,
         part.steps = std::min(kSafeSteps, segment.steps - step);
         multiply_(piece);
         piece.weights += part.steps * StepBytes(panel);
-        for (int64_t at = 0; at < piece.rows * stride; at += stride) {
-          for (int64_t f = at; f < at + panel.filters; ++f) {
-            totals[f] += int64_t{sums[f]} << 8 * plane;
-          }
-        }
+        simd_.add_wide(sums, piece.rows * stride, 1 << 8 * plane,
+                       std::exchange(starts, false), totals.data());
       }
     }
+  }
+  if (wide_stage_) {
+    simd_.narrow_wide(
+        {totals.data(), piece.rows, &wide_stage_->bias[tile.first_ratio],
+         &wide_stage_->ratios[tile.first_ratio]},
+        sums);
+    return simd_.store(wide_stage_->epilogue, tile);
   }
   for (int64_t row = 0; row < piece.rows; ++row) {
     for (int64_t f = 0; f < panel.filters; ++f) {
       const int64_t filter = panel.first_filter + f;
-      int64_t value = totals[row * stride + f] + wide_bias_[filter];
+      int64_t value =
+          static_cast<int64_t>(totals[row * stride + f]) + wide_bias_[filter];
       value = value << (64 - sum_bits_) >> (64 - sum_bits_);
       if (stage_) value = stage_->Apply(value, filter);
       // The low bytes come first on every CPU that has vector loops.

@@ -7,6 +7,7 @@
 
 #include "kernels/band.h"
 #include "kernels/kernels.h"
+#include "kernels/output_stage.h"
 #include "qmill/ir/requantization.h"
 
 namespace qmill {
@@ -109,6 +110,7 @@ class Convolver {
   std::vector<int32_t> bias_;  // By panel; for floats, their bits.
   std::optional<Epilogue> epilogue_;
   Ints wide_bias_;
+  std::optional<WideStage> wide_stage_;
 };
 
 }  // namespace qmill

@@ -31,6 +31,21 @@ bool MapsBytes(const Node& node) {
   return SizeOf(node.operand(0).scalar()) == 1 && SizeOf(node.scalar()) == 1;
 }
 
+std::unique_ptr<HostKernel> Interpolate(const Node& node, const Simd& simd) {
+  const std::optional<Epilogue> epilogue =
+      MakeEpilogue(node, OneChannel(), {-(1 << 22), 1 << 22});
+  if (!epilogue || node.IntList("shift").size() > 1) return nullptr;
+  const auto* entries = node.TensorAttr("table").data<int16_t>();
+  std::array<int32_t, 512> pairs;
+  for (size_t i = 0; i < pairs.size(); ++i)
+    pairs[i] = entries[i + 1] * 65536 + static_cast<uint16_t>(entries[i]);
+  return Chunked(node, [=, &simd](const KernelCall&, const Chunk& chunk) {
+    simd.interpolate(pairs.data(), reinterpret_cast<const int16_t*>(chunk.in),
+                     chunk.count, chunk.lanes);
+    simd.store_run(*epilogue, chunk.lanes, chunk.count, chunk.out);
+  });
+}
+
 }  // namespace
 
 std::unique_ptr<HostKernel> MakeRequantize(const Node& node, const Simd& simd) {
@@ -152,7 +167,9 @@ std::unique_ptr<HostKernel> MakeCast(const Node& node, const Simd& simd) {
   return nullptr;
 }
 
-std::unique_ptr<HostKernel> MakeByteTable(const Node& node, const Simd& simd) {
+std::unique_ptr<HostKernel> MakeTable(const Node& node, const Simd& simd) {
+  if (node.operand(0).scalar() == ScalarType::kInt16)
+    return Interpolate(node, simd);
   if (!MapsBytes(node) || node.Has("to")) return nullptr;
   const int64_t first = IntegerRangeOf(node.operand(0).scalar()).min;
   const auto* entries = node.TensorAttr("table").data<uint8_t>();

@@ -20,7 +20,7 @@ using MakeKernel =
 
 std::unique_ptr<HostKernel> MakeBinary(Arithmetic arithmetic, const Node& node,
                                        const Simd& simd);
-std::unique_ptr<HostKernel> MakeByteTable(const Node& node, const Simd& simd);
+
 std::unique_ptr<HostKernel> MakeClip(const Node& node, const Simd& simd);
 std::unique_ptr<HostKernel> MakeCast(const Node& node, const Simd& simd);
 std::unique_ptr<HostKernel> MakeConcat(const Node& node, const Simd& simd);
@@ -30,13 +30,17 @@ std::unique_ptr<HostKernel> MakeCurve(Curve curve, const Node& node,
 std::unique_ptr<HostKernel> MakeDequantize(const Node& node, const Simd& simd);
 std::unique_ptr<HostKernel> MakeMatmul(const Node& node, const Simd& simd);
 std::unique_ptr<HostKernel> MakeMean(const Node& node, const Simd& simd);
+std::unique_ptr<HostKernel> MakeNorm(bool centers, const Node& node,
+                                     const Simd& simd);
 std::unique_ptr<HostKernel> MakePool(Reduction reduction, const Node& node,
                                      const Simd& simd);
 std::unique_ptr<HostKernel> MakeQuantize(const Node& node, const Simd& simd);
 std::unique_ptr<HostKernel> MakeRequantize(const Node& node, const Simd& simd);
 std::unique_ptr<HostKernel> MakeResize(const Node& node, const Simd& simd);
+std::unique_ptr<HostKernel> MakeRotate(const Node& node, const Simd& simd);
 std::unique_ptr<HostKernel> MakeShuffle(const Node& node, const Simd& simd);
 std::unique_ptr<HostKernel> MakeSoftmax(const Node& node, const Simd& simd);
+std::unique_ptr<HostKernel> MakeTable(const Node& node, const Simd& simd);
 std::unique_ptr<HostKernel> MakeWinograd(const Node& node,
                                          const ConvGeometry& geometry,
                                          const Filters& filters,

@@ -112,6 +112,29 @@ std::optional<Epilogue> MakeEpilogue(const Node& node, const Ints& channels,
   return epilogue;
 }
 
+std::optional<WideStage> WideStage::Of(const Requantization& stage,
+                                       const Ints& bias, const Ints& channels,
+                                       int64_t largest_sum) {
+  if (stage.source_zero_point != 0 || largest_sum >= int64_t{1} << 47)
+    return std::nullopt;
+  WideStage wide{
+      .epilogue = {.element = *ElementOf(stage.to),
+                   .zero_point = static_cast<int32_t>(stage.output_zero_point),
+                   .min = static_cast<int32_t>(stage.clamp.min),
+                   .max = static_cast<int32_t>(stage.clamp.max)}};
+  for (const int64_t channel : channels) {
+    const size_t i = stage.shifts.size() > 1 ? channel : 0;
+    const auto multiplier = static_cast<double>(stage.multipliers[i]);
+    // Up to that shift, a product too long for a double saturates anyway.
+    if (stage.shifts[i] > 52 ||
+        (stage.shifts[i] > 34 && multiplier * largest_sum >= 0x1p52))
+      return std::nullopt;
+    wide.bias.push_back(bias[channel]);
+    wide.ratios.push_back(std::ldexp(multiplier, -stage.shifts[i]));
+  }
+  return wide;
+}
+
 Ints OneChannel() { return Ints(kMaxLanes); }
 
 Ints AllChannels(int64_t count) {

@@ -22,6 +22,19 @@ std::optional<LaneRatios> MakeLaneRatios(const Requantization& stage,
 std::optional<Epilogue> MakeEpilogue(const Node& node, const Ints& channels,
                                      IntegerRange sums);
 
+// The requantization of int48 sums, as WideSums does it.
+struct WideStage {
+  // For the given channels. Nothing if doubles would not be exact.
+  static std::optional<WideStage> Of(const Requantization& stage,
+                                     const Ints& bias, const Ints& channels,
+                                     int64_t largest_sum);
+
+  Floats bias;
+  Floats ratios;
+  // It adds the zero point, and clamps.
+  Epilogue epilogue;
+};
+
 // Channels for a stage with one ratio, and for one along a whole last axis.
 Ints OneChannel();
 Ints AllChannels(int64_t count);

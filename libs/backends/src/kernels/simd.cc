@@ -40,8 +40,10 @@ namespace hn = hwy::HWY_NAMESPACE;
 #include "kernels/loops/bytes-inl.h"
 #include "kernels/loops/elementwise-inl.h"
 #include "kernels/loops/product-inl.h"
+#include "kernels/loops/rows-inl.h"
 #include "kernels/loops/spatial-inl.h"
 #include "kernels/loops/staging-inl.h"
+#include "kernels/loops/wide-inl.h"
 #include "kernels/loops/winograd-inl.h"
 
 constexpr Simd kTable = {
@@ -73,6 +75,16 @@ constexpr Simd kTable = {
     .dequantize = Dequantize,
     .to_bfloat16 = ToBfloat16,
     .from_bfloat16 = FromBfloat16,
+    .add_wide = AddWide,
+    .narrow_wide = NarrowWide,
+    .load_row = LoadRow,
+    .normalize_floats = NormalizeFloats,
+    .normalize_ints = NormalizeInts,
+    .look_up_below_max = LookUpBelowMax,
+    .scale_lanes = ScaleLanes,
+    .interpolate = Interpolate,
+    .rotate = Rotate<int32_t>,
+    .rotate_floats = Rotate<float>,
 };
 
 template <typename Steps>

@@ -187,7 +187,41 @@ struct IntegerArithmetic {
   LaneRatios ratios[2];
 };
 
-enum class Curve : uint8_t { kExp, kSigmoid, kSilu, kHardSigmoid, kHardSwish };
+enum class Curve : uint8_t {
+  kExp,
+  kSigmoid,
+  kSilu,
+  kHardSigmoid,
+  kHardSwish,
+  kGelu,
+  kGeluTanh
+};
+
+// Sums past 32 bits, which doubles hold exactly, on their way back into lanes:
+//   floor((total + bias) * ratio + 1/2), within +-2^20
+// Each row has 2 * lanes totals, and so many biases and ratios.
+struct WideSums {
+  const double* totals;
+  int64_t rows;
+  const double* bias;
+  const double* ratios;
+};
+
+struct RowSums {
+  double sum;
+  double squares;
+};
+
+// One row of a norm. Each value first becomes (x * count - offset) * factor.
+struct NormRow {
+  const double* values;
+  int64_t size;
+  double count;
+  double offset;
+  double factor;
+  const double* gain;
+  const double* bias;
+};
 
 // 16 bytes of a result, each picked from one of a few windows of 16 bytes.
 struct ByteShuffle {
@@ -252,6 +286,34 @@ struct Simd {
   void (*dequantize)(const int32_t* in, int64_t count, float scale, float* out);
   void (*to_bfloat16)(const float* in, int64_t count, uint16_t* out);
   void (*from_bfloat16)(const uint16_t* in, int64_t count, float* out);
+
+  // Adds sums times a factor to totals, or with `starts` sets those.
+  void (*add_wide)(const int32_t* sums, int64_t count, double factor,
+                   bool starts, double* totals);
+  void (*narrow_wide)(const WideSums&, int32_t* out);
+  // Copies a row less a zero point, and fills its last vector with zeros.
+  RowSums (*load_row)(const std::byte* in, Element, int64_t size,
+                      double zero_point, double* values);
+  void (*normalize_floats)(const NormRow&, float* out);
+  // Rounds before the gain and after it. False if a double cannot tell which
+  // way.
+  bool (*normalize_ints)(const NormRow&, int32_t* out);
+  // For each of a row's values, the entry for how far it is below the largest,
+  // or else entry `last`. Gives their sum, each rounded to `dropped_bits`
+  // fewer.
+  int64_t (*look_up_below_max)(const std::byte* in, Element, int64_t size,
+                               const int32_t* table, int32_t last,
+                               int dropped_bits, int32_t* out);
+  // In place: (x * multiplier) / 2^shift, rounded, in 32 bits.
+  void (*scale_lanes)(int32_t multiplier, int shift, int64_t count,
+                      int32_t* values);
+  // An int16 `table`. Each of 512 pairs has an entry, and the next in its high
+  // half.
+  void (*interpolate)(const int32_t* pairs, const int16_t* in, int64_t count,
+                      int32_t* out);
+  // In place, a Hadamard transform of each block, which has kMaxLanes or more.
+  void (*rotate)(int64_t block, int64_t count, int32_t* values);
+  void (*rotate_floats)(int64_t block, int64_t count, float* values);
 };
 
 // The tables that this CPU can run: the default first.

@@ -104,6 +104,21 @@ HWY_INLINE FloatVector Exponential(FloatVector x) {
                         hn::Exp(F32(), hn::Min(x, hn::Set(F32(), 104))));
 }
 
+// The normal distribution function, by formula 7.1.26 of Abramowitz and Stegun.
+HWY_INLINE FloatVector NormalShare(FloatVector x) {
+  const F32 d;
+  const FloatVector one = hn::Set(d, 1);
+  const FloatVector t =
+      one / hn::MulAdd(hn::Abs(x), hn::Set(d, 0.23164189F), one);
+  FloatVector series = hn::Zero(d);
+  for (const float term : {0.5307027145F, -0.7265760135F, 0.7107068705F,
+                           -0.142248368F, 0.127414796F}) {
+    series = (series + hn::Set(d, term)) * t;
+  }
+  const FloatVector tail = series * Exponential(x * x * hn::Set(d, -0.5F));
+  return hn::IfThenElse(x < hn::Zero(d), tail, one - tail);
+}
+
 void ApplyCurve(Curve curve, float alpha, float beta, const float* in,
                 int64_t count, float* out) {
   const F32 d;
@@ -126,10 +141,32 @@ void ApplyCurve(Curve curve, float alpha, float beta, const float* in,
         return (curve == Curve::kSilu ? x : one) /
                (one + Exponential(hn::Neg(x)));
       });
+    case Curve::kGelu:
+      return each([](FloatVector x) HWY_ATTR { return x * NormalShare(x); });
+    case Curve::kGeluTanh:
+      return each([=](FloatVector x) HWY_ATTR {
+        const FloatVector slope = hn::MulAdd(x * x, hn::Set(d, -0.07135481627F),
+                                             hn::Set(d, -1.595769122F));
+        return x / (one + Exponential(x * slope));
+      });
     case Curve::kHardSigmoid:
       return each(ramp);
     case Curve::kHardSwish:
       return each([=](FloatVector x) HWY_ATTR { return x * ramp(x); });
+  }
+}
+
+void Interpolate(const int32_t* pairs, const int16_t* in, int64_t count,
+                 int32_t* out) {
+  const I32 d;
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const IntVector x = LoadAs(d, in + i);
+    const IntVector pair =
+        hn::GatherIndex(d, pairs, hn::ShiftRight<7>(x) + hn::Set(d, 256));
+    const IntVector below = hn::ShiftRight<16>(hn::ShiftLeft<16>(pair));
+    const IntVector rise = hn::ShiftRight<16>(pair) - below;
+    hn::StoreU(hn::ShiftLeft<7>(below) + rise * hn::And(x, hn::Set(d, 127)), d,
+               out + i);
   }
 }
 

@@ -4,11 +4,14 @@ using I32 = hn::ScalableTag<int32_t>;
 using I16 = hn::Repartition<int16_t, I32>;
 using I64 = hn::Repartition<int64_t, I32>;
 using F32 = hn::ScalableTag<float>;
+using F64 = hn::ScalableTag<double>;
 using U8 = hn::ScalableTag<uint8_t>;
 using IntVector = hn::Vec<I32>;
 using FloatVector = hn::Vec<F32>;
+using DoubleVector = hn::Vec<F64>;
 
 constexpr int64_t kLanes = hn::MaxLanes(I32());
+constexpr int64_t kDoubles = hn::MaxLanes(F64());
 constexpr int64_t kVectorBytes = 4 * kLanes;
 static_assert(kLanes <= kMaxLanes);
 

@@ -7,9 +7,14 @@
 
 namespace qmill {
 
-// For an 8-bit `softmax`: the Q31 exponential of a logit that lies 0 to 255
-// steps below the largest of its row.
+// For an integer `softmax`: the exponential of a logit, by the steps that it
+// lies below the largest of its row. It is Q31 for 8 bits, and Q15 for 16.
 QMILL_API Ints SoftmaxExponentials(const Node& softmax);
+// In 8 bits, each is rounded to so many fewer bits as it is summed.
+inline constexpr int kSoftmaxSumBits = 12;
+// What takes them to results, given that sum. In 8 bits, the shift follows a
+// Q31 product.
+QMILL_API FixedPoint SoftmaxReciprocal(ScalarType type, int64_t sum);
 
 // A `table` on `x` that stands for a unary float node, with entries of the
 // scalar type and scale of `result`. From int16 it interpolates, and is wide.

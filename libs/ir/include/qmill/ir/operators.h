@@ -65,6 +65,23 @@ struct QMILL_API ResizeSampling {
   Ints Pixels(int64_t after = 0) const;
 };
 
+// What an integer norm divides a line of n values by, from their sum (0 unless
+// it centers them) and that of their squares.
+struct QMILL_API NormDivisor {
+  // Of a normalized value, before it meets the gain.
+  static constexpr int kFractionBits = 16;
+
+  static NormDivisor Of(int64_t n, int64_t sum, int64_t squares,
+                        int64_t epsilon);
+  // Takes n times a value, less the sum.
+  int64_t Divide(int64_t centered) const {
+    return DivideTiesAway(centered << shift, deviation);
+  }
+
+  int shift;
+  int64_t deviation;
+};
+
 // What a `mean` divides by: its count, or 1 if it stands for a sum. It is 1 for
 // any other node.
 QMILL_API int64_t DivisorOf(const Node& node);

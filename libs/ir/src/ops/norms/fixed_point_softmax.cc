@@ -91,22 +91,15 @@ int64_t RowMax(const T* x, int64_t size, int64_t step) {
 template <typename T>
 void SoftmaxOfBytes(const T* x, int64_t size, int64_t step, FixedPoint ratio,
                     T* out) {
-  constexpr int kSumIntegerBits = 12;
   const int64_t max = RowMax(x, size, step);
   const auto exponential = [&](int64_t i) {
     return ExpOfDifference(x[i * step] - max, ratio);
   };
   int64_t sum = 0;
   for (int64_t i = 0; i < size; ++i) {
-    sum += ShiftTiesAway(exponential(i), kSumIntegerBits);
+    sum += ShiftTiesAway(exponential(i), kSoftmaxSumBits);
   }
-  // In 64 bits, so that a long row of equal logits cannot overflow.
-  const int width = std::bit_width(static_cast<uint64_t>(sum));
-  const int64_t normalized =
-      width <= 32 ? sum << (32 - width) : sum >> (width - 32);
-  const int64_t reciprocal =
-      ReciprocalOfOnePlus(normalized - (int64_t{1} << 31));
-  const int shift = width - (32 - kSumIntegerBits) + 31 - 8;
+  const auto [reciprocal, shift] = SoftmaxReciprocal(ScalarType::kInt8, sum);
   for (int64_t i = 0; i < size; ++i) {
     const int64_t steps =
         ShiftTiesAway(Q31Product(reciprocal, exponential(i)), shift);
@@ -157,6 +150,11 @@ const PiecewiseLinear& Exponential() {
   return kExp;
 }
 
+// e^x in Q15 for a difference of int16 logits that is at most 0.
+int64_t ExpOfInt16(int64_t difference, FixedPoint ratio) {
+  return Exponential()(Scaled(difference, ratio) + INT16_MAX);
+}
+
 const PiecewiseLinear& Reciprocal() {
   static const PiecewiseLinear kReciprocal(0, 1.0F / 65535 * 65535,
                                            [](float v) { return 1 / (1 + v); });
@@ -190,30 +188,42 @@ void SoftmaxRow(const uint8_t* x, int64_t size, int64_t step, FixedPoint ratio,
 
 void SoftmaxRow(const int16_t* x, int64_t size, int64_t step, FixedPoint ratio,
                 int16_t* out) {
-  const PiecewiseLinear& exponential = Exponential();
   const int64_t max = RowMax(x, size, step);
   int64_t sum = 0;
   for (int64_t i = 0; i < size; ++i) {
-    out[i * step] = static_cast<int16_t>(
-        exponential(Scaled(x[i * step] - max, ratio) + INT16_MAX));
+    out[i * step] = static_cast<int16_t>(ExpOfInt16(x[i * step] - max, ratio));
     sum += out[i * step];
   }
-  // The sum is (1 + fraction) * 2^(width - 1).
-  const int width = std::bit_width(static_cast<uint64_t>(sum));
-  const int64_t normalized = SingleRound(sum, 1 << 17, width);
-  const int64_t reciprocal = Reciprocal()(normalized - (1 << 16) - (1 << 15));
+  const auto [reciprocal, shift] = SoftmaxReciprocal(ScalarType::kInt16, sum);
   for (int64_t i = 0; i < size; ++i) {
     out[i * step] = static_cast<int16_t>(std::clamp<int64_t>(
-        SingleRound(out[i * step], reciprocal, width - 1), 0, INT16_MAX));
+        SingleRound(out[i * step], reciprocal, shift), 0, INT16_MAX));
   }
 }
 
 Ints SoftmaxExponentials(const Node& softmax) {
   const FixedPoint ratio{softmax.Int("input_multiplier"),
                          softmax.Int("input_shift")};
-  Ints table(256);
-  for (int i = 0; i < 256; ++i) table[i] = ExpOfDifference(-i, ratio);
+  const bool is_int16 = softmax.scalar() == ScalarType::kInt16;
+  Ints table(is_int16 ? 1 << 16 : 256);
+  for (int i = 0; i < std::ssize(table); ++i) {
+    table[i] = (is_int16 ? ExpOfInt16 : ExpOfDifference)(-i, ratio);
+  }
   return table;
+}
+
+FixedPoint SoftmaxReciprocal(ScalarType type, int64_t sum) {
+  // The sum is (1 + fraction) * 2^(width - 1).
+  const int width = std::bit_width(static_cast<uint64_t>(sum));
+  if (type == ScalarType::kInt16) {
+    const int64_t normalized = SingleRound(sum, 1 << 17, width);
+    return {Reciprocal()(normalized - (1 << 16) - (1 << 15)), width - 1};
+  }
+  // In 64 bits, so that a long row of equal logits cannot overflow.
+  const int64_t normalized =
+      width <= 32 ? sum << (32 - width) : sum >> (width - 32);
+  return {ReciprocalOfOnePlus(normalized - (int64_t{1} << 31)),
+          width - (32 - kSoftmaxSumBits) + 31 - 8};
 }
 
 }  // namespace qmill

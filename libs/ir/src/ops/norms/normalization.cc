@@ -13,9 +13,6 @@ namespace {
 // The integer form's sums of squares must fit in 64 bits.
 constexpr int64_t kMaxEpsilonSteps = int64_t{1} << 58;
 
-// Of a normalized value, before it meets the gain.
-constexpr int kFractionBits = 16;
-
 struct Norm {
   Norm(NormKind kind, const Node& node)
       : centers(kind.centers),
@@ -131,16 +128,11 @@ Ints NormalizeInts(const Norm& norm, int64_t epsilon, Ints x, Inputs in) {
       if (norm.centers) sum += x[i];
       squares += x[i] * x[i];
     });
-    const int64_t variance =
-        std::max<int64_t>(n * squares - sum * sum + epsilon, 1);
-    // Scaling up first keeps 30 bits in the root, however small the variance.
-    const int shift =
-        (61 - std::bit_width(static_cast<uint64_t>(variance))) / 2;
-    const int64_t deviation = SquareRootDown(variance << 2 * shift);
+    const auto divisor = NormDivisor::Of(n, sum, squares, epsilon);
     for_each([&](int64_t i, int64_t g) {
-      const int64_t normalized = DivideTiesAway(
-          (n * x[i] - sum) << (shift + kFractionBits), deviation);
-      x[i] = SingleRound(normalized, gain[g], kFractionBits) + bias[g];
+      const int64_t normalized = divisor.Divide(n * x[i] - sum);
+      x[i] = SingleRound(normalized, gain[g], NormDivisor::kFractionBits) +
+             bias[g];
     });
   });
   return x;
@@ -299,6 +291,15 @@ absl::StatusOr<CFunction> EmitNorm(NormKind kind, const Node& node) {
 }
 
 }  // namespace
+
+NormDivisor NormDivisor::Of(int64_t n, int64_t sum, int64_t squares,
+                            int64_t epsilon) {
+  const int64_t variance =
+      std::max<int64_t>(n * squares - sum * sum + epsilon, 1);
+  // Scaling up first keeps 30 bits in the root, however small the variance.
+  const int shift = (61 - std::bit_width(static_cast<uint64_t>(variance))) / 2;
+  return {shift + kFractionBits, SquareRootDown(variance << 2 * shift)};
+}
 
 int64_t CountAlong(const Shape& x, const Ints& axes) {
   Shape line(x.size(), 1);
