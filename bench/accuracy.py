@@ -6,11 +6,11 @@ from pathlib import Path
 from corpus import MODELS, Model, print_table, qmill_json
 
 SCHEMES = {
-    "`int8`": [],
+    "`int8`": ["-p", "int8"],
     "`int16`": ["-p", "int16"],
     "`bf16`": ["-p", "bf16"],
     **{
-        f"`{setting}`": ["--set", setting]
+        f"`{setting}`": ["-p", "int8", "--set", setting]
         for setting in (
             "calibrate.method=minmax",
             "quantize.requantization=single_round",

@@ -64,7 +64,7 @@ def measure(commands: list[list[object]], rounds: int) -> list[Cost]:
 
 
 def compiling(model: Path, data: Path, output: Path) -> list[object]:
-    return [QMILL, "compile", model, "-c", data, "-o", output]
+    return [QMILL, "compile", model, "-c", data, "-p", "int8", "-o", output]
 
 
 def peers(folder: Path, options: argparse.Namespace) -> None:

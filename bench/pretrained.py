@@ -111,9 +111,8 @@ def check(case: Case) -> list[Any]:
         return round(float(10 * np.log10(np.sum(expected**2) / np.sum(error**2))), 1)
 
     compiled = FOLDER / "compiled.qm"
-    qmill(
-        "compile", case.model, *case.flags, "-c", FOLDER / "calib.npz", "-o", compiled
-    )
+    flags = (*case.flags, "-c", FOLDER / "calib.npz", "-p", "int8")
+    qmill("compile", case.model, *flags, "-o", compiled)
     report = qmill_json("inspect", compiled)
     products = ("conv2d", "dense", "matmul")
     in_float = sum(node["op"] in products for node in report["left_in_float"])

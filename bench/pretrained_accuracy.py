@@ -99,13 +99,13 @@ def main() -> None:
             "resnet18.a1_in1k.onnx", "imagenet", 128, ["-p", "accurate"]
         ),
         "resnet18-int8": lambda: classifier(
-            "resnet18.a1_in1k.onnx", "imagenet", 128, []
+            "resnet18.a1_in1k.onnx", "imagenet", 128, ["-p", "int8"]
         ),
         "vit": lambda: classifier(
             "vit-base-patch16-224.onnx", "vit", 16, MIXED + brief
         ),
         "minilm": lambda: sentence_encoder([*MIXED, "--set=mixed-precision.probes=24"]),
-        "minilm-int8": lambda: sentence_encoder([]),
+        "minilm-int8": lambda: sentence_encoder(["-p", "int8"]),
         "minilm-accurate": lambda: sentence_encoder(["-p", "accurate"]),
     }
     parser = argparse.ArgumentParser(description=__doc__)

@@ -1,4 +1,4 @@
-description: int8 activations and weights (the default)
+description: int8 activations and weights
 plugins: [mla, ev]
 passes:
   - simplify

@@ -11,3 +11,6 @@ qmill_add_library(backends VERSION 0.2.0
 
 set_source_files_properties(src/kernels/simd.cc PROPERTIES
   SKIP_PRECOMPILE_HEADERS ON)
+# Its loops along a row are written to be vectorized.
+set_source_files_properties(src/kernels/softmax.cc PROPERTIES
+  COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)

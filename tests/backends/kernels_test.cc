@@ -147,6 +147,21 @@ TEST_P(Kernels, Matmul) {
   });
 }
 
+TEST_P(Kernels, Int16MatmulOnBothSidesOf32Bits) {
+  CheckRandom(300, 1, [&] {
+    const int64_t depth = Between(1, 70);
+    // The largest sums come to about 2^28 to 2^34.
+    const int64_t largest =
+        std::min<int64_t>((int64_t{1} << Between(15, 21)) / depth, INT16_MAX);
+    const TensorType type{kInt16, {OneOf({1, 3}), depth, Between(1, 40)}};
+    Ints values(type.elements());
+    for (int64_t& value : values) value = Between(-largest, largest);
+    return NodeSpec{"matmul",
+                    {Input(kInt16, {OneOf({1, 3}), Between(1, 20), depth}),
+                     Constant(Tensor::FromInts(type, values))}};
+  });
+}
+
 TEST_P(Kernels, Pooling) {
   CheckRandom(300, 1, [&] {
     const Ints window = {Between(1, 5), Between(1, 5)};

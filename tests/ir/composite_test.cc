@@ -37,6 +37,7 @@ std::vector<std::string> SamplesOf(const OpDef& op) {
   const std::map<std::string, std::vector<std::string>> samples = {
       {"attention",
        {"(%x, %k, %v)", "(%x, %k, %v, %mask) {scale = 0.5}",
+        "(%x, %k, %v, %mask) {guarded = 1}",
         "(%x, %k, %v, %allowed) {causal = 1, past_keys = 2}",
         "(%x, %k, %v) {soft_cap = 2, scale = 0.5}"}},
       {"batch_norm", {"(%x, %gain, %bias, %gain, %bias) {axis = 1}"}},

@@ -148,7 +148,8 @@ def pipeline_with(folder, overrides):
 
 def test_a_target_raises_few_layers_and_saves_overrides_that_repeat_it(tmp_path):
     model, calib, unseen = lopsided(tmp_path)
-    assert sqnr_db(compiled(tmp_path, "-c", calib, model=model), model, unseen) < 20
+    plain = compiled(tmp_path, "-c", calib, "-p", "int8", model=model)
+    assert sqnr_db(plain, model, unseen) < 20
     saved = tmp_path / "choice.yaml"
     flags = ["--target-db", 30, f"--set=mixed-precision.save={saved}"]
     mixed = compiled(tmp_path, "-c", calib, *flags, model=model)
@@ -205,7 +206,7 @@ def test_eval_warns_of_data_on_another_scale(tmp_path, few, io):
 
 def test_the_report_shows_the_worst_layer_and_its_override_works(tmp_path):
     model, calib, unseen = lopsided(tmp_path)
-    quantized = compiled(tmp_path, "-c", calib, model=model)
+    quantized = compiled(tmp_path, "-c", calib, "-p", "int8", model=model)
     before = sqnr_db(quantized, model, unseen)
     page, annotated = tmp_path / "report.html", tmp_path / "annotated.qm"
     flags = ["--against", model, "-d", unseen, "-o", page, "--annotated", annotated]

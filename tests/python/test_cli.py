@@ -66,7 +66,9 @@ def test_compile_warns_of_a_poor_result(tmp_path):
         %far = add(%x, %k)
         %y = sub(%far, %k)
         return %y }""")
-    result = attempt("compile", model, "-c", CALIB, "-o", tmp_path / "m.qm")
+    result = attempt(
+        "compile", model, "-c", CALIB, "-p", "int8", "-o", tmp_path / "m.qm"
+    )
     assert result.returncode == 0
     assert "is poor" in result.stderr
 

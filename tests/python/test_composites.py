@@ -94,6 +94,14 @@ CASES = {
             **HALVES_OF_HEADS,
         )
     ),
+    "attention as PyTorch writes it": Case(
+        """t = Transpose<perm = [0, 1, 3, 2]>(x) q = Mul(x, half) k = Mul(t, half)
+        s = MatMul(q, k) m = Add(s, mask) p = Softmax(m) n = IsNaN(p)
+        w = Where(n, zero, p) y = MatMul(w, x)""",
+        half=floats(0.5),
+        zero=floats(0),
+        mask=np.where(np.arange(8) < 6, 0, -np.inf).astype(np.float32),
+    ),
     "attention in pieces": Case(
         """t = Transpose<perm = [0, 1, 3, 2]>(x) s = MatMul(x, t) d = Div(s, root)
         m = Add(d, mask) p = Softmax(m) y = MatMul(p, x)""",
@@ -136,6 +144,14 @@ def test_it_runs_on_every_target(name, tmp_path):
     # A step of the scores or the weights is several of the result.
     steps = 3 if name.startswith("attention") else 1
     check_every_target(model, inputs, tmp_path, steps)
+
+
+def test_a_query_that_sees_no_key_gives_zeros(tmp_path):
+    keep = np.tri(8, dtype=bool) & (np.arange(8) >= 2)
+    case = in_opset_23(Case("y = Attention(x, x, x, keep)", keep=keep))
+    assert not Tool(tmp_path).check(case.model, x=case.sample())[:, :, :2].any()
+    (y,) = in_qmill(case.compile(tmp_path, pipeline="int8"), [case.sample()], tmp_path)
+    assert sqnr_db(judge(case.model, x=case.sample())[0], y) > 24
 
 
 def test_no_target_multiplies_the_zeros_of_a_transposed_convolution(tmp_path):

@@ -12,7 +12,7 @@ PINS = json.loads((ROOT / "tests/fixtures/v1/corpus_digests.json").read_text())
 # Every digest that has changed since: the reason, the digests, and the models.
 TABLES = ["fastestdet*", "ppocr_cls*", "silero_vad*", "ultraface*", "yunet*"]
 FLOAT_SOFTMAX = [
-    *("fastestdet*", "kws.onnx", "kws_float*", "kws_hybrid*", "micro_kws*"),
+    *("fastestdet*", "kws.onnx", "kws_float*", "kws_hybrid*", "micro_kws.onnx"),
     *("mobilenet_v1_025_128.onnx", "mobilenet_v1_025_128_float*", "ppocr_cls*"),
     *("resnet8.onnx", "resnet8_float*", "sinet*", "ultraface*", "vww_float*"),
 ]

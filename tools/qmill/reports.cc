@@ -1,7 +1,9 @@
 #include "reports.h"
 
 #include <iostream>
+#include <map>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
@@ -41,13 +43,32 @@ std::string OutputName(const Graph& graph, size_t i) {
                                       : graph.output_names()[i];
 }
 
+std::string Reason(const Node& node, const char* key) {
+  return absl::StrCat(" on ", node.backend().empty() ? "cpu" : node.backend(),
+                      " (", *node.Annotation<std::string>(key), ")");
+}
+
 void PrintReasons(absl::string_view label, const Nodes& nodes,
                   const char* key) {
   for (const Node* node : nodes) {
-    Line(node == nodes[0] ? label : "",
-         absl::StrCat(node->Describe(), " on ",
-                      node->backend().empty() ? "cpu" : node->backend(), " (",
-                      *node->Annotation<std::string>(key), ")"));
+    Line(node == nodes[0] ? label : "", node->Describe() + Reason(*node, key));
+  }
+}
+
+// The same, with one line for all the nodes that have a reason in common.
+void PrintGroupedReasons(absl::string_view label, const Nodes& nodes,
+                         const char* key) {
+  std::map<std::string, int64_t> counts;
+  for (const Node* node : nodes) ++counts[Reason(*node, key)];
+  for (const Node* node : nodes) {
+    const std::string reason = Reason(*node, key);
+    const int64_t count = std::exchange(counts[reason], 0);
+    if (count == 0) continue;
+    Line(
+        node == nodes[0] ? label : "",
+        absl::StrCat(node->Describe(),
+                     count > 1 ? absl::StrCat(" and ", count - 1, " more") : "",
+                     reason));
   }
 }
 
@@ -198,7 +219,7 @@ void PrintCompileSummary(const Graph& graph, const CompileSummary& summary) {
   for (const RegionCounts& region : counts.regions)
     ++regions[region.region->backend()];
   if (!regions.empty()) Line("regions", Tally(regions));
-  PrintReasons("in float", counts.left_in_float, annotation::kWhyFloat);
+  PrintGroupedReasons("in float", counts.left_in_float, annotation::kWhyFloat);
   if (!summary.against_float) return;
   const Evaluation& check = *summary.against_float;
   for (size_t i = 0; i < check.output_sqnr_db.size(); ++i) {

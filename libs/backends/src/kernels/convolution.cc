@@ -1,6 +1,10 @@
 // The kernels of conv2d, dense and matmul, which differ in their weights.
 
+#include <array>
+#include <cmath>
+#include <cstring>
 #include <functional>
+#include <utility>
 
 #include "kernels/convolver.h"
 #include "kernels/filters.h"
@@ -99,19 +103,64 @@ class ConvolutionKernel : public HostKernel {
   Tensor packed_;
 };
 
+// Whether each sum of these two int16 matrices fits 32 bits, by Holder's
+// inequality or that of Cauchy and Schwarz. In attention they nearly always do.
+bool SumsFitLanes(const int16_t* a, const int16_t* b,
+                  const ConvGeometry& geometry, const Simd& simd) {
+  // It leaves room for the rounding of floats, up to that depth.
+  constexpr double kLimit = 0x1.fp30;
+  constexpr int64_t kDeepest = 1 << 16;
+  constexpr int64_t kColumns = 16;
+  if (geometry.channels > kDeepest) return false;
+  std::array<float, kColumns> largest{};
+  float column_squares = 0;
+  for (int64_t first = 0; first < geometry.filters; first += kColumns) {
+    const int64_t count = std::min(kColumns, geometry.filters - first);
+    std::array<float, kColumns> squares{};
+    for (int64_t i = 0; i < geometry.channels; ++i) {
+      std::array<int16_t, kColumns> row{};
+      const int16_t* from = b + i * geometry.filters + first;
+      // A fixed size keeps the usual copy inline.
+      if (count == kColumns) {
+        std::memcpy(row.data(), from, sizeof row);
+      } else {
+        std::copy_n(from, count, row.data());
+      }
+      for (int64_t c = 0; c < kColumns; ++c) {
+        const float square = static_cast<float>(row[c]) * row[c];
+        squares[c] += square;
+        largest[c] = largest[c] > square ? largest[c] : square;
+      }
+    }
+    column_squares = std::max(column_squares, std::ranges::max(squares));
+  }
+  const RowSizes rows =
+      simd.measure_rows(a, geometry.lines(), geometry.channels);
+  return std::min(rows.sum * std::sqrt(double{std::ranges::max(largest)}),
+                  std::sqrt(double{rows.squares} * column_squares)) < kLimit;
+}
+
 // Packs each matrix of b as it comes to it.
 class MatmulKernel : public HostKernel {
  public:
   MatmulKernel(const Node& node, const ConvGeometry& geometry,
-               Convolver convolver)
-      : geometry_(geometry),
+               Convolver convolver, const Simd& simd)
+      : simd_(simd),
+        geometry_(geometry),
         convolver_(std::move(convolver)),
         b_zero_point_(node.IntList("input_zero_points")[1]),
         matrices_(node.tensor().elements() / geometry.lines() /
                   geometry.filters) {
     const ScalarType type = node.operand(0).scalar();
+    const Tensor bias({AccumulatorOf(type), {geometry.filters}});
+    if (type == ScalarType::kInt16) {
+      in_lanes_ = std::make_unique<Convolver>(convolver_);
+      in_lanes_->UseOnePlane();
+      in_lanes_->Plan(node, bias, INT32_MAX);
+      if (!in_lanes_->stays_in_lanes()) in_lanes_.reset();
+    }
     convolver_.Plan(
-        node, Tensor({AccumulatorOf(type), {geometry.filters}}),
+        node, bias,
         geometry.channels * (type == ScalarType::kInt16 ? 1 << 30 : 255 * 255));
   }
 
@@ -139,10 +188,19 @@ class MatmulKernel : public HostKernel {
       return tensor.size() == size ? 0 : m * size * SizeOf(tensor.scalar());
     };
     const int64_t rows = geometry_.lines();
+    const Convolver* packed_for = nullptr;
     for (int64_t m = matrices.begin; m < matrices.end; ++m) {
       const int64_t at = offset(b, geometry_.channels * geometry_.filters, m);
-      if (m == matrices.begin || at > 0) Pack(b, at, packed);
-      convolver_.Run(a.data() + offset(a, rows * geometry_.channels, m), packed,
+      const std::byte* x = a.data() + offset(a, rows * geometry_.channels, m);
+      const bool fits =
+          in_lanes_ &&
+          SumsFitLanes(reinterpret_cast<const int16_t*>(x),
+                       reinterpret_cast<const int16_t*>(b.data() + at),
+                       geometry_, simd_);
+      const Convolver* convolver = fits ? in_lanes_.get() : &convolver_;
+      if (std::exchange(packed_for, convolver) != convolver || at > 0)
+        Pack(*convolver, b, at, packed);
+      convolver->Run(x, packed,
                      call.outputs[0].mutable_data() +
                          offset(call.outputs[0], rows * geometry_.filters, m),
                      each);
@@ -150,16 +208,18 @@ class MatmulKernel : public HostKernel {
   }
 
  private:
-  void Pack(const Tensor& b, int64_t byte_offset, std::byte* packed) const {
+  void Pack(const Convolver& convolver, const Tensor& b, int64_t byte_offset,
+            std::byte* packed) const {
     const auto pack = [&]<typename T, typename Packed>(T, Packed) {
       const T* values = reinterpret_cast<const T*>(b.data() + byte_offset);
-      convolver_.Pack(
+      convolver.Pack(
           [&](int64_t f, int64_t i) -> Packed {
             return values[i * geometry_.filters + f] - b_zero_point_;
           },
           packed);
     };
     if (IsFloat(b.scalar())) return pack(float{}, float{});
+    if (&convolver == in_lanes_.get()) return pack(int16_t{}, int16_t{});
     if (b.scalar() == ScalarType::kInt16) {
       // Each int16 is an unsigned byte and then a signed one.
       const std::byte* bytes = b.data() + byte_offset;
@@ -177,8 +237,11 @@ class MatmulKernel : public HostKernel {
     pack(int8_t{}, int16_t{});
   }
 
+  const Simd& simd_;
   ConvGeometry geometry_;
   Convolver convolver_;
+  // Half the work, for int16 matrices whose sums fit 32 bits. It may be null.
+  std::unique_ptr<Convolver> in_lanes_;
   int32_t b_zero_point_;
   int64_t matrices_;
 };
@@ -227,7 +290,8 @@ std::unique_ptr<HostKernel> MakeMatmul(const Node& node, const Simd& simd) {
                       IsFloat(a.scalar) ? Packing::kFloats : Packing::kPairs,
                       simd);
   if (!convolver.fits()) return nullptr;
-  return std::make_unique<MatmulKernel>(node, geometry, std::move(convolver));
+  return std::make_unique<MatmulKernel>(node, geometry, std::move(convolver),
+                                        simd);
 }
 
 }  // namespace qmill

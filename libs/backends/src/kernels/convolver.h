@@ -26,6 +26,12 @@ class Convolver {
   int64_t max_parts() const;
   // 16-bit weights are packed as two planes: their low bytes, then their high.
   int64_t planes() const { return planes_; }
+  // Before Plan: 16-bit weights stay whole, for a caller that has proved that
+  // its
+  // sums fit their lanes.
+  void UseOnePlane() { planes_ = 1; }
+  // After Plan: whether sums go from their lanes straight to the results.
+  bool stays_in_lanes() const { return epilogue_.has_value(); }
   // Of one plane.
   int64_t packed_bytes() const;
 

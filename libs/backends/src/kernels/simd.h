@@ -212,6 +212,12 @@ struct RowSums {
   double squares;
 };
 
+// The largest of any row: the sum of its values' sizes, and of their squares.
+struct RowSizes {
+  float sum;
+  float squares;
+};
+
 // One row of a norm. Each value first becomes (x * count - offset) * factor.
 struct NormRow {
   const double* values;
@@ -291,6 +297,9 @@ struct Simd {
   void (*add_wide)(const int32_t* sums, int64_t count, double factor,
                    bool starts, double* totals);
   void (*narrow_wide)(const WideSums&, int32_t* out);
+  RowSizes (*measure_rows)(const int16_t* in, int64_t rows, int64_t size);
+  // If there is a NaN, it may give that or any other value.
+  float (*largest)(const float* in, int64_t size);
   // Copies a row less a zero point, and fills its last vector with zeros.
   RowSums (*load_row)(const std::byte* in, Element, int64_t size,
                       double zero_point, double* values);

@@ -34,8 +34,7 @@ class SoftmaxKernel : public HostKernel {
       const float* x = call.inputs[0].data<float>() + row * size;
       float* out = call.outputs[0].mutable_data<float>() + row * size;
       for (int64_t first = 0; first < count; first += size) {
-        float max = x[first];
-        for (int64_t i = 1; i < size; ++i) max = std::max(max, x[first + i]);
+        const float max = simd_.largest(x + first, size);
         for (int64_t i = first; i < first + size; ++i) powers[i] = x[i] - max;
       }
       simd_.curve(Curve::kExp, 0, 0, powers, count, powers);

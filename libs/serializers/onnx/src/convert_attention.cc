@@ -58,6 +58,7 @@ NodeOr Attention(SourceNode& node) {
     QMILL_REQUIRE(mask->tensor().channels() == steps,
                   "a mask that is shorter than the keys is not supported");
     spec.operands.push_back(mask);
+    spec.attributes["guarded"] = 1;
   }
   return node.Tuple({JoinHeads(node, node.Add(std::move(spec))), keys, values});
 }

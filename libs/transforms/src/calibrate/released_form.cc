@@ -48,6 +48,13 @@ NodeOr WithOwnBiasLast(const Node& whole, const Node& last,
 // all use one form, so `skipped` forms are passed over.
 NodeOr Open(const Node& node, size_t skipped, Rewriter& rewriter) {
   if (!IsNewer(node.op())) return nullptr;
+  if (node.Has("guarded")) {
+    // The release's attention gave NaN for a query that sees no key.
+    NodeSpec spec = Rewriter::Like(node);
+    spec.attributes.erase("guarded");
+    QMILL_ASSIGN_OR_RETURN(const Node* plain, rewriter.Add(std::move(spec)));
+    return Open(*plain, skipped, rewriter);
+  }
   const std::vector<const Decompose*> forms = node.op().FindAll<Decompose>();
   for (size_t i = std::min(skipped, forms.size() - 1); i < forms.size(); ++i) {
     NodeOr pieces = forms[i]->build(node, rewriter);

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <ranges>
 
+#include "qmill/ir/facets.h"
+#include "qmill/ir/operators.h"
 #include "qmill/ir/rewriter.h"
 
 namespace qmill {
@@ -89,7 +91,10 @@ absl::StatusOr<Scores> BoundMasks(const Node& logits, int most, double row,
 
 NodeOr BoundMask(const Node& softmax, Rewriter& rewriter) {
   constexpr int kMostMasks = 4;
-  if (!softmax.Is("softmax")) return nullptr;
+  // A row that is masked entirely must stay so, for a guard to see it.
+  if (!softmax.Is("softmax") ||
+      softmax.Annotation<int64_t>(annotation::kNotFinite) != nullptr)
+    return nullptr;
   const double row = std::max<int64_t>(softmax.shape()[softmax.Int("axis")], 1);
   QMILL_ASSIGN_OR_RETURN(
       const Scores scores,
@@ -98,6 +103,15 @@ NodeOr BoundMask(const Node& softmax, Rewriter& rewriter) {
   NodeSpec spec = Rewriter::Like(softmax);
   spec.operands = {scores.node};
   return rewriter.Add(std::move(spec));
+}
+
+// Integers have no NaN to guard against, if calibration saw none.
+NodeOr DropNanGuard(const Node& node, Rewriter&) {
+  const Node& x = WithoutNanGuard(node);
+  const std::optional<Range> seen = &x != &node ? Observed(x) : std::nullopt;
+  return seen && std::isfinite(seen->min) && x.op().Find<QuantRule>() != nullptr
+             ? &x
+             : nullptr;
 }
 
 // A mask is often (1 - keep) * -3e38, in which the least rounding error would
@@ -119,6 +133,7 @@ void KeepMaskArithmeticInFloat(Graph& graph) {
 }  // namespace
 
 absl::Status BoundAttentionMasks(Graph& graph) {
+  QMILL_RETURN_IF_ERROR(Rewriter::Apply(graph, DropNanGuard).status());
   QMILL_ASSIGN_OR_RETURN(const bool found, Rewriter::Apply(graph, BoundMask));
   if (found) KeepMaskArithmeticInFloat(graph);
   return absl::OkStatus();

@@ -62,8 +62,8 @@ std::string Obstacle(const Node& node, const Scheme& scheme) {
   return std::string(rule->check(node, scheme.activations).message());
 }
 
-// Whether one scale for all operands would cost one of them two bits or more.
-bool JoinsUnlikeRanges(const Node& node) {
+// Whether one scale for all operands would be so many times too coarse for one.
+bool JoinsUnlikeRanges(const Node& node, double times) {
   Floats widths;
   for (const Node* operand : node.operands()) {
     const auto* range = operand->Annotation<Floats>(annotation::kRange);
@@ -72,7 +72,7 @@ bool JoinsUnlikeRanges(const Node& node) {
     }
   }
   return !widths.empty() &&
-         std::ranges::max(widths) >= 4 * std::ranges::min(widths);
+         std::ranges::max(widths) >= times * std::ranges::min(widths);
 }
 
 class Planner {
@@ -92,7 +92,7 @@ class Planner {
       }
       Choose(*node);
     }
-    if (!plan_.integer_io) KeepEndingsInFloat();
+    KeepEndingsInFloat();
     KeepIdleMovesInFloat();
     return absl::OkStatus();
   }
@@ -145,9 +145,10 @@ class Planner {
 
   void Choose(const Node& node) {
     if (!IsFloatOperator(node)) {
-      const bool integer_input = plan_.integer_io &&
-                                 node.Is(Structure::kPlaceholder) &&
-                                 GivesFloat(node);
+      const bool integer_input =
+          plan_.integer_io && node.Is(Structure::kPlaceholder) &&
+          GivesFloat(node) &&
+          node.Annotation<std::string>(annotation::kWhyFloat) == nullptr;
       if (!integer_input) LeaveInFloat(node, "");
       return;
     }
@@ -180,10 +181,14 @@ class Planner {
           overridden_[node->index()]) {
         continue;
       }
-      if (rule->float_at_output) {
+      if (plan_.integer_io) {
+        if (rule->kind == Kind::kUnifyInputs && JoinsUnlikeRanges(*node, 16))
+          plan_.lossy_joins.push_back(node);
+      } else if (rule->float_at_output) {
         LeaveInFloat(*node, "it ends the model, and the outputs are float");
       } else if (Of(*node).rule != nullptr &&
-                 rule->kind == Kind::kUnifyInputs && JoinsUnlikeRanges(*node)) {
+                 rule->kind == Kind::kUnifyInputs &&
+                 JoinsUnlikeRanges(*node, 4)) {
         LeaveInFloat(*node, "it joins outputs of unlike ranges");
       }
     }
@@ -246,6 +251,7 @@ absl::StatusOr<Plan> Plan::Make(const Graph& graph, const Options& options,
   Plan plan;
   QMILL_ASSIGN_OR_RETURN(plan.base, Scheme().With(options));
   plan.integer_io = options.String("io") == "integer";
+
   QMILL_REQUIRE(!plan.integer_io || plan.base.is_integer(),
                 "io: integer needs int8 or int16 activations");
   std::vector<Options> all = options.Records("overrides");

@@ -24,6 +24,8 @@ struct Plan {
   // The pass's own scheme, which integer inputs and outputs fall back on.
   Scheme base;
   bool integer_io = false;
+  // Integer outputs that put values of very unlike ranges under one scale.
+  std::vector<const Node*> lossy_joins;
 
   // The overrides in `options` come after `overrides`, and win.
   static absl::StatusOr<Plan> Make(const Graph& graph, const Options& options,

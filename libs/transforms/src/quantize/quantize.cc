@@ -10,10 +10,11 @@
 #include "qmill/ir/lookup_table.h"
 #include "qmill/ir/operators.h"
 #include "quantize/accumulator.h"
-#include "quantize/divisors.h"
+#include "quantize/exact_values.h"
 #include "quantize/masks.h"
 #include "quantize/plan.h"
 #include "quantize/replay.h"
+#include "quantize/sound.h"
 
 namespace qmill {
 namespace {
@@ -128,14 +129,21 @@ class Quantizer {
                  ? builder_.Cast(made, type.scalar)
                  : builder_.Quantize(made, type.scalar, type.quantization);
     }
-    if (!IsFloat(type.scalar)) return Requantized(value, type);
+    const bool changes_type = plan_[value].scheme.keeps_type &&
+                              IsWide(made->scalar()) &&
+                              type.scalar != OwnScheme(value).activations;
+    if (!IsFloat(type.scalar) && !changes_type) return Requantized(value, type);
     // Only narrow data may leave an accelerator.
     if (IsWide(made->scalar())) {
       QMILL_ASSIGN_OR_RETURN(const TensorType narrow,
                              NarrowType(value, nullptr));
       QMILL_ASSIGN_OR_RETURN(made, Requantized(value, narrow));
     }
-    return builder_.Dequantize(made, type.scalar);
+    if (IsFloat(type.scalar)) return builder_.Dequantize(made, type.scalar);
+    QMILL_ASSIGN_OR_RETURN(const Requantization stage,
+                           Requantization::Between(made->tensor(), type,
+                                                   plan_[value].scheme.method));
+    return builder_.Requantize(made, stage);
   }
 
   NodeOr In(const TensorType& type, const Node& value) {
@@ -254,8 +262,7 @@ class Quantizer {
       }
       return made;
     }
-    if (node.Is(Structure::kPlaceholder) && IsConvertible(node) &&
-        plan_.integer_io) {
+    if (node.Is(Structure::kPlaceholder) && plan.scheme.is_integer()) {
       QMILL_ASSIGN_OR_RETURN(spec.type, OwnScheme(node).TypeOf(node));
     } else if (IsHalfFloat(plan.scheme.activations)) {
       for (auto& [name, value] : spec.attributes) {
@@ -301,8 +308,21 @@ class Quantizer {
 absl::StatusOr<bool> Quantize(Graph& graph, const Options& options,
                               PassContext& context) {
   if (IsQuantized(graph)) return false;
+  if (options.Has("sound_db")) {
+    QMILL_ASSIGN_OR_RETURN(graph, QuantizeSoundly(graph, options, context));
+    return true;
+  }
   QMILL_ASSIGN_OR_RETURN(const Graph prepared, PrepareToQuantize(graph));
-  QMILL_ASSIGN_OR_RETURN(graph, QuantizeGraph(prepared, options, {}, context));
+  QMILL_ASSIGN_OR_RETURN(const Plan plan, Plan::Make(prepared, options));
+  for (const Node* join : plan.lossy_joins) {
+    context.warn(absl::StrCat(
+        join->Describe(),
+        " puts outputs of unlike ranges under one scale, which loses the small "
+        "ones; take its operands as --outputs, or --set quantize.io=float"));
+  }
+  QMILL_ASSIGN_OR_RETURN(
+      graph,
+      Quantizer(prepared, plan, context).Run(options.Int("fit_samples")));
   return true;
 }
 
@@ -324,7 +344,7 @@ absl::StatusOr<Graph> PrepareToQuantize(const Graph& graph) {
   QMILL_RETURN_IF_ERROR(OpenToQuantize(flat).status());
   QMILL_RETURN_IF_ERROR(Rewriter::Apply(flat, FoldChannelLimits).status());
   QMILL_RETURN_IF_ERROR(BoundAttentionMasks(flat));
-  KeepSmallDivisorsInFloat(flat);
+  KeepExactValuesInFloat(flat);
   return flat;
 }
 
@@ -347,6 +367,11 @@ PassDef QuantizePass() {
   options.push_back(
       {"fit_samples", OptionKind::kInt, "256",
        "The most batches for fit_weights and iterative bias correction"});
+  options.push_back(
+      {"sound_db", OptionKind::kFloat, "",
+       "If int8 falls short of this SQNR, rotate and raise layers"});
+  options.push_back({"save", OptionKind::kString, "",
+                     "A file for the overrides that a search chose"});
   options.push_back({.name = "overrides",
                      .kind = OptionKind::kRecords,
                      .help = "Options for some layers; later entries win",

@@ -50,6 +50,8 @@ std::vector<OptionSpec> Scheme::OptionSpecs(bool with_defaults) {
        "Weights are rounded so that a filter's errors cancel, not to nearest"},
       {"fit_weights", OptionKind::kBool, "false",
        "Weights and biases are fitted to the float layer's output on the data"},
+      {"keep_type", OptionKind::kBool, "false",
+       "A layer gives the type that it takes, as TFLite needs"},
       {"bias_correction",
        OptionKind::kString,
        "plain",
@@ -91,6 +93,7 @@ absl::StatusOr<Scheme> Scheme::With(const Options& options) const {
         std::pair("per_channel", &scheme.per_channel),
         std::pair("power_of_two", &scheme.power_of_two),
         std::pair("fit_weights", &scheme.fit_weights),
+        std::pair("keep_type", &scheme.keeps_type),
         std::pair("balanced_rounding", &scheme.balanced)}) {
     if (options.Has(name)) *flag = options.Bool(name);
   }

@@ -19,6 +19,7 @@ struct Scheme {
   bool power_of_two = false;
   bool balanced = true;
   bool fit_weights = false;
+  bool keeps_type = false;
   BiasCorrection bias_correction = BiasCorrection::kNone;
   RequantizeMethod method = RequantizeMethod::kDoubleRound;
 

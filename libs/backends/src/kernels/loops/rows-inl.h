@@ -1,5 +1,15 @@
 // Loops along whole rows: norms, softmax and rotation.
 
+float Largest(const float* in, int64_t size) {
+  const F32 d;
+  const int64_t whole = size / kLanes * kLanes;
+  FloatVector max = hn::IfThenElse(hn::FirstN(d, size - whole),
+                                   hn::LoadU(d, in + whole), hn::Set(d, in[0]));
+  for (int64_t i = 0; i < whole; i += kLanes)
+    max = hn::Max(max, hn::LoadU(d, in + i));
+  return hn::GetLane(hn::MaxOfLanes(d, max));
+}
+
 RowSums LoadRow(const std::byte* in, Element element, int64_t size,
                 double zero_point, double* values) {
   const F64 d;

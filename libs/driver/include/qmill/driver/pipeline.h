@@ -11,7 +11,7 @@
 
 namespace qmill {
 
-inline constexpr char kDefaultPipeline[] = "int8";
+inline constexpr char kDefaultPipeline[] = "auto";
 
 // Passes with checked options. It refers to the registry that it was made with.
 class QMILL_API Pipeline {

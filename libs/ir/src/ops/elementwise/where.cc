@@ -47,6 +47,20 @@ absl::Status EvaluateWhere(const Node&, Inputs in, Outputs out) {
 
 }  // namespace
 
+const Node& WithoutNanGuard(const Node& node) {
+  if (!node.Is("where")) return node;
+  const Node* test = &node.operand(0);
+  const bool negates =
+      test->Is("bitwise_xor") && ScalarValue(test->operand(1)) == 1;
+  if (negates) test = &test->operand(0);
+  const Node& x = node.operand(negates ? 2 : 1);
+  const bool guards = test->Is("equal") &&
+                      test->operands() == Operands{&x, &x} &&
+                      ScalarValue(node.operand(negates ? 1 : 2)) == 0 &&
+                      x.type() == node.type();
+  return guards ? x : node;
+}
+
 void AddWhere(Registrar& registrar) {
   registrar.AddOp("where")
       .Summary("a where the condition holds, else b")

@@ -26,7 +26,8 @@ struct Attention {
         scale(node.Float("scale")),
         soft_cap(node.Float("soft_cap")),
         causal(node.Int("causal") != 0),
-        past_keys(node.Int("past_keys")) {}
+        past_keys(node.Int("past_keys")),
+        guarded(node.Int("guarded") != 0) {}
 
   int64_t queries() const { return q.end()[-2]; }
   int64_t keys() const { return k.end()[-2]; }
@@ -48,6 +49,8 @@ struct Attention {
   double soft_cap;
   bool causal;
   int64_t past_keys;
+  // Whether a query that sees no key gives zeros, and not NaN.
+  bool guarded;
 };
 
 // An integer node has the attributes of each inner piece, under the name of its
@@ -172,9 +175,13 @@ NodeOr DecomposeAttention(const Node& node, GraphBuilder& builder) {
                  : mask);
   }
   if (attention.causal) add_mask(CausalMask(attention, builder));
-  const NodeOr weights =
+  NodeOr weights =
       piece(kWeights, {.op = "softmax", .attributes = {{"axis", rank - 1}}},
             {scores});
+  if (attention.guarded && !attention.masks.empty()) {
+    weights = p("where", {p("equal", {weights, weights}), weights, 0.0});
+  }
+
   // The last product has the node's own zero points and output stage.
   NodeSpec mix{.op = "matmul", .quantization = node.spec().quantization};
   QMILL_ASSIGN_OR_RETURN(const OpDef* matmul,
@@ -228,7 +235,8 @@ absl::StatusOr<Type> InferAttention(const Node& node) {
     return InferOutputStage(node, {scalar, v});
   }
   QMILL_REQUIRE(!node.Has("scale") && !node.Has("soft_cap") &&
-                    !attention.causal && attention.masks.size() <= 1,
+                    !attention.causal && !attention.guarded &&
+                    attention.masks.size() <= 1,
                 "in integers, the scale and causality are in the operands, and "
                 "there is one mask at most");
   QMILL_ASSIGN_OR_RETURN(const Type type, InferFromPieces(node));
@@ -270,6 +278,7 @@ absl::Status EvaluateAttention(const Node& node, Inputs in, Outputs out) {
                       : score + biases[row * keys + j];
     }
     const float max = std::ranges::max(scores);
+    if (attention.guarded && max == -HUGE_VALF) continue;
     double sum = 0;
     for (float& score : scores) sum += score = std::exp(score - max);
     for (int64_t j = 0; j < keys; ++j) {
@@ -297,8 +306,7 @@ class Finder {
         p_(rewriter),
         whole_(Rewriter::Like(end)) {}
 
-  NodeOr Run() {
-    const Node& weights = end_.operand(0);
+  NodeOr Run(const Node& weights) {
     const Node* logits = &weights.operand(0);
     const Node* scaled = PastMasks(logits);
     const Node* product = PastFactors(PastSoftCap(scaled));
@@ -309,7 +317,9 @@ class Finder {
     if (weights.Int("axis") != weights.tensor().rank() - 1) {
       return NearMiss("its softmax is not over the keys");
     }
-    pieces_.insert(pieces_.end(), {&weights, product});
+    // A guard reads the weights three times.
+    const bool is_guarded = &weights != &end_.operand(0);
+    pieces_.insert(pieces_.end(), {&end_.operand(0), product});
     for (const Node* piece : pieces_) {
       if (!rewriter_.HasOneUse(*piece))
         return NearMiss(piece->Describe(), " is read elsewhere too");
@@ -326,6 +336,7 @@ class Finder {
 
     whole_.op = "attention";
     whole_.operands = {q, k, v};
+    if (is_guarded && !masks_.empty()) whole_.attributes["guarded"] = 1;
     if (scale_ != 1) whole_.attributes["scale"] = scale_;
     QMILL_RETURN_IF_ERROR(AddMasks(weights.shape()));
     Remember(kScores,
@@ -337,6 +348,7 @@ class Finder {
     Remember(kWeights, weights, whole_);
     Remember(kMixed, end_, whole_);
     whole_.sources = end_.sources();
+    if (is_guarded) pieces_.push_back(&weights);
     for (const Node* piece : pieces_) {
       whole_.sources.insert(whole_.sources.begin(), piece->sources().begin(),
                             piece->sources().end());
@@ -493,11 +505,11 @@ class Finder {
 };
 
 NodeOr FindAttention(const Node& end, Rewriter& rewriter) {
-  const Node& weights = end.operand(0);
+  const Node& weights = WithoutNanGuard(end.operand(0));
   if (!weights.Is("softmax") || !weights.spec().quantization.empty() ||
       IsHalfFloat(weights.scalar()))
     return nullptr;
-  return Finder(end, rewriter).Run();
+  return Finder(end, rewriter).Run(weights);
 }
 
 }  // namespace
@@ -513,6 +525,7 @@ void AddAttention(Registrar& registrar) {
                   .Attr("soft_cap", 0.0)
                   .Attr("causal", 0)
                   .Attr("past_keys", 0)
+                  .Attr("guarded", 0)
                   .Attr("input_zero_points", Ints{0, 0})
                   .Traits(kPure | kOutputStage)
                   .Infer(InferAttention)
