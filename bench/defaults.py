@@ -39,10 +39,14 @@ def cnn_row(name: str, folder: Path) -> list[object]:
     calib = np.load(samples(name, "calib"))
     row: list[object] = [f"`{name}`"]
     seconds = []
-    for count, flags in [(None, ["-p", "int8"]), (None, []), (32, [])]:
+    runs = [(None, ["-p", "int8"]), (None, []), (32, []), (None, ["-p", "accurate"])]
+    for count, flags in runs:
         np.save(folder / "calib.npy", calib[:count])
         common = (*model.flags, "-c", folder / "calib.npy", "-o", compiled)
         summary, took = timed_compile(model.path, *common, *flags)
+        # A short time is noisy.
+        for _ in range(4 if took < 1 else 0):
+            took = min(took, timed_compile(model.path, *common, *flags)[1])
         against = ("--against", model.path, *model.flags)
         report = qmill_json("eval", compiled, "-d", samples(name, "eval"), *against)
         row.append(f"{report['sqnr_db']:.1f}")
@@ -109,12 +113,18 @@ def transformer_row(name: str, folder: Path) -> tuple[list[object], float]:
     """Also gives the speed against the fastest peer that is sound."""
     from transformer_models import TRANSFORMERS
 
-    model, compiled = TRANSFORMERS[name], folder / "model.qm"
+    model = TRANSFORMERS[name]
     unseen = model.samples("eval")
-    _, seconds = timed_compile(model.onnx(), "-c", model.data("calib"), "-o", compiled)
-    qmill("run", compiled, "-i", model.data("eval"), "-o", folder / "out.npz")
+    ours = {"qmill": folder / "auto.qm", "dynamic": folder / "dynamic.qm"}
+    calib = ("-c", model.data("calib"))
+    _, seconds = timed_compile(model.onnx(), *calib, "-o", ours["qmill"])
+    qmill("compile", model.onnx(), "-p", "dynamic", "-o", ours["dynamic"])
+    results = {}
+    for key, compiled in ours.items():
+        qmill("run", compiled, "-i", model.data("eval"), "-o", folder / "out.npz")
+        results[key] = np.load(folder / "out.npz")["out0"]
     peers = peers_of(model.onnx(), model.samples("calib"), folder)
-    results = {"qmill": np.load(folder / "out.npz")["out0"]} | {
+    results |= {
         peer: np.concatenate([run(feed) for feed in unseen])
         for peer, run in peers.items()
     }
@@ -123,8 +133,9 @@ def transformer_row(name: str, folder: Path) -> tuple[list[object], float]:
     # In turns, so that a busy spell of the machine falls on all.
     times: dict[str, list[float]] = {key: [] for key in results}
     for _ in range(ROUNDS):
-        timing = qmill_json("bench", compiled, "--threads", 1, "--seconds", 0.7)
-        times["qmill"].append(timing["min_ms"])
+        for key, compiled in ours.items():
+            timing = qmill_json("bench", compiled, "--threads", 1, "--seconds", 0.7)
+            times[key].append(timing["min_ms"])
         for peer, run in peers.items():
             times[peer].append(least_ms(run, unseen[0]))
     ms = {key: min(each) for key, each in times.items()}
@@ -133,7 +144,8 @@ def transformer_row(name: str, folder: Path) -> tuple[list[object], float]:
         f"{ms[key]:.0f} ms" + ("" if "float" in key else f", {db[key]:.1f} dB")
         for key in results
     ]
-    return [name, *cells, f"{ratio:.2f}", f"{seconds:.0f} s"], ratio
+    ratios = [f"{r:.2f}" for r in (ratio, ms["ORT dynamic"] / ms["dynamic"])]
+    return [name, *cells, *ratios, f"{seconds:.0f} s"], ratio
 
 
 def main() -> None:
@@ -144,15 +156,16 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         if arguments.suite == "cnns":
-            header = ["Model", "`int8`", "Default", "From 32 samples"]
+            header = ["Model", "`int8`", "Default", "From 32 samples", "`accurate`"]
             rows = [cnn_row(name, folder) for name in arguments.models or MODELS]
             print_table([*header, "Layers raised", "Compile time / `int8`"], rows)
             return
         names = arguments.models or ["minilm", "dinov2", "distilbert", "vit", "whisper"]
         results = [transformer_row(name, folder) for name in names]
-        header = ["Model", "qmill", "ORT float", "OpenVINO float", "ORT dynamic"]
+        header = ["Model", "Default", "`dynamic`", "ORT float", "OpenVINO float"]
+        ratios = ["Fastest sound peer / default", "ORT dynamic / `dynamic`"]
         print_table(
-            [*header, "NNCF", "Fastest sound peer / qmill", "Compile"],
+            [*header, "ORT dynamic", "NNCF", *ratios, "Compile"],
             [row for row, _ in results],
         )
         mean = statistics.geometric_mean(ratio for _, ratio in results)

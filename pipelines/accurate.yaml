@@ -5,7 +5,7 @@ passes:
   - scales-to-depthwise
   - calibrate: {method: mse}
   - equalize
-  - quantize: {activations: int8, fit_weights: true}
+  - quantize: {activations: int8, fit_weights: true, check_fit: true}
   - hoist-requantize
   - fuse-requantize
   - partition: {backends: [mla, ev, cpu]}

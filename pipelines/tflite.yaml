@@ -7,7 +7,7 @@ passes:
   - scales-to-depthwise
   - calibrate: {method: mse}
   - equalize
-  - quantize: {activations: int8, io: integer}
+  - quantize: {activations: int8, io: integer, integer_only: true}
   - hoist-requantize
   - fuse-requantize
   - match-tflite

@@ -5,7 +5,7 @@ list(TRANSFORM operators REPLACE "^[^\"]*\"([^\"]*)\".*" "ops/\\1.cc")
 
 qmill_add_library(ir VERSION 0.2.0
   SOURCES
-    arithmetic.cc builder.cc executor.cc facets.cc file.cc format.cc graph.cc
+    arithmetic.cc builder.cc executor.cc facets.cc file.cc findings.cc format.cc graph.cc
     image.cc legalize.cc lookup_table.cc node.cc op_def.cc operators.cc options.cc
     pass.cc register.cc registry.cc requantization.cc restructure.cc rewriter.cc
     stand_in.cc status.cc tensor.cc text_parser.cc text_printer.cc type.cc

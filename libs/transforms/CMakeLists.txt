@@ -7,8 +7,8 @@ qmill_add_library(transforms VERSION 0.1.0
     rotate.cc simplify.cc
     calibrate/calibrate.cc calibrate/released_form.cc calibrate/statistics.cc
     equalize/channel_classes.cc equalize/equalize.cc equalize/gains.cc
-    quantize/accumulator.cc quantize/exact_values.cc quantize/fit.cc
-    quantize/masks.cc quantize/matrix.cc
+    quantize/accumulator.cc quantize/check_fit.cc quantize/exact_values.cc
+    quantize/fit.cc quantize/masks.cc quantize/matrix.cc
     quantize/mixed_precision.cc quantize/plan.cc quantize/quantize.cc
     quantize/replay.cc quantize/scheme.cc quantize/scorer.cc
     quantize/search.cc quantize/sound.cc

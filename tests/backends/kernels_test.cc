@@ -69,7 +69,8 @@ class QuadKernels : public Kernels {
     table_.multiply[static_cast<int>(Packing::kQuads)] =
         is_signed           ? Multiply<int8_t, 4>
         : table_.lanes == 4 ? Multiply<uint8_t, 4>
-                            : Multiply<uint8_t, 8>;
+        : table_.lanes == 8 ? Multiply<uint8_t, 8>
+                            : Multiply<uint8_t, 16>;
     return MakeConvolution(node, table_);
   }
 
@@ -132,6 +133,73 @@ TEST_P(Kernels, Dense) {
         Input(AnyType(),
               {Between(1, 2), OneOf<int64_t>({1, Between(1, 15)}), depth}),
         {Between(1, 40), depth});
+  });
+}
+
+// Each pair of weights is at the most that a multiply of bytes can take, or
+// one past it.
+TEST_P(Kernels, PairsOfWeightsNeverSaturate) {
+  CheckRandom(200, 1, [&] {
+    const ScalarType type = OneOf({kInt8, kUint8});
+    NodeSpec spec =
+        Between(0, 1) == 0
+            ? AnyConvolution(type)
+            : Accumulator("dense", Input(type, {Between(1, 15), 38}),
+                          {Between(1, 40), 38});
+    const int64_t sum = OneOf({128, -128, 129, -129});
+    const Shape& shape = spec.operands[1]->shape();
+    Ints weights(Product(shape));
+    for (size_t i = 0; i < weights.size(); ++i)
+      weights[i] =
+          i % 2 == 0 ? Between(2, 126) * (sum / 128) : sum - weights[i - 1];
+    spec.operands[1] = Constant(Tensor::FromInts({kInt8, shape}, weights));
+    spec.attributes["weight_zero_point"] = 0;
+    return spec;
+  });
+}
+
+TEST_P(Kernels, RowDense) {
+  CheckRandom(200, 1, [&] {
+    const int64_t depth = OneOf({Between(1, 70), Between(300, 500)});
+    const int64_t filters = Between(1, 150);
+    Ints weights(filters * depth);
+    const int64_t largest = OneOf({63, 127});
+    for (int64_t& weight : weights) weight = Between(-largest, largest);
+    Quantization scales{Floats(filters), Ints(filters), 0};
+    for (double& scale : scales.scales) scale = Between(1, 99) * 1e-5;
+    return NodeSpec{
+        "row_dense",
+        {Input(kFloat32,
+               {OneOf<int64_t>({1, Between(2, 15), Between(90, 200)}), depth}),
+         Constant(Tensor::FromInts({kInt8, {filters, depth}, scales}, weights)),
+         Constant(RandomTensor({kFloat32, {filters}}, random_))}};
+  });
+}
+
+TEST_P(Kernels, FloatAttention) {
+  CheckRandom(200, 1, [&] {
+    const int64_t batch = Between(1, 2);
+    const int64_t key_heads = Between(1, 2);
+    const int64_t heads = key_heads * Between(1, 2);
+    const int64_t queries = OneOf({Between(1, 9), Between(95, 110)});
+    const int64_t keys = Between(1, 40);
+    const int64_t size = Between(1, 20);
+    NodeSpec spec{"attention",
+                  {Input(kFloat32, {batch, heads, queries, size}),
+                   Input(kFloat32, {batch, key_heads, keys, size}),
+                   Input(kFloat32, {batch, key_heads, keys, Between(1, 20)})},
+                  {{"scale", OneOf({0.3, 1.0, 9.0})},
+                   {"causal", Between(0, 1)},
+                   {"past_keys", Between(0, keys)},
+                   {"guarded", 1}}};
+    for (int64_t masks = Between(0, 2); masks > 0; --masks) {
+      Shape shape = {batch, heads, queries, keys};
+      for (int axis = 0; axis < 3; ++axis)
+        shape[axis] = OneOf<int64_t>({1, shape[axis]});
+      shape.erase(shape.begin(), shape.begin() + Between(0, 3));
+      spec.operands.push_back(Input(OneOf({kFloat32, kBool}), shape));
+    }
+    return spec;
   });
 }
 
@@ -328,7 +396,7 @@ TEST_P(Kernels, Int16Tables) {
 TEST_P(Kernels, Rotate) {
   CheckRandom(200, 0.8, [&] {
     const ScalarType type = OneOf({kFloat32, kInt8, kInt16});
-    const int64_t block = 8 << Between(0, 5);
+    const int64_t block = 2 << Between(0, 7);
     return NodeSpec{"rotate",
                     {Input(type, {Between(1, 9), block * Between(1, 5)})},
                     {{"block", block}, {"input_zero_point", ZeroPoint(type)}}};

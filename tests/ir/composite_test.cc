@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "qmill/ir/facets.h"
 #include "qmill/ir/legalize.h"
 #include "qmill/ir/pass.h"
@@ -29,6 +30,12 @@ constexpr char kOperands[] = R"(
     %bias = constant() {value = float32[4] [0.25, 4, 1, 0.5]}
     %three = constant() {value = float32[] [3]}
     %x = mul(%input, %three)
+    )";
+
+// A graph that has these counts as quantized, so only their readers get them.
+constexpr char kSteps[] = R"(
+    %steps = constant() {value = int8[4,4]<axis 0 0.5, 1, 2, 0.25>
+        [1, -7, 127, 0, 9, 9, -128, 3, 0, 0, 0, 0, 5, -50, 21, 88]}
     )";
 
 // Calls on those, and on random weights %w and %grouped. A function of one
@@ -62,6 +69,8 @@ std::vector<std::string> SamplesOf(const OpDef& op) {
        {"(%x, %gain, %bias) {axes = [3]}",
         "(%x, %gain, %bias) {axes = [2, 3], epsilon = 1}"}},
       {"rotate", {"(%x) {block = 2}", "(%x) {block = 4, clip = [-1, 5]}"}},
+      {"row_dense",
+       {"(%x, %steps, %bias)", "(%x, %steps, %bias) {clip = [0, 99]}"}},
       {"softmax", {"(%x) {axis = 2}"}}};
   if (samples.contains(op.name())) return samples.at(op.name());
   if (op.inputs().size() != 1 || !op.Has(kElementwise)) return {};
@@ -81,6 +90,7 @@ Graph SampleGraph(const std::string& call) {
   };
   const std::string plain = weights("%w", {4, 3, 3, 4});
   return Parse(absl::StrCat(plain, weights("%grouped", {4, 2, 5, 2}), kOperands,
+                            absl::StrContains(call, "%steps") ? kSteps : "",
                             call, " return %y"));
 }
 

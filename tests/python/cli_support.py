@@ -49,8 +49,14 @@ def error_of(*arguments):
     return result.stderr
 
 
-def run(model, data, folder, *flags):
-    qmill("run", model, "-i", data, "-o", folder / "out.npz", *flags)
+def available_isas():
+    """The SIMD paths of this CPU."""
+    result = attempt("bench", MODEL, env=os.environ | {"QMILL_ISA": "none"})
+    return result.stderr.partition("one of ")[2].strip().split(", ")
+
+
+def run(model, data, folder, *flags, **options):
+    qmill("run", model, "-i", data, "-o", folder / "out.npz", *flags, **options)
     return dict(np.load(folder / "out.npz"))
 
 

@@ -1,10 +1,21 @@
 """The default pipeline: int8 where that is sound, and more only where it is not."""
 
+import os
+
 import numpy as np
 import pytest
-from cli_support import CALIB, MODEL, attempt, qmill, qmill_json, run
+from cli_support import (
+    CALIB,
+    MODEL,
+    ROOT,
+    attempt,
+    available_isas,
+    qmill,
+    qmill_json,
+    run,
+)
 from export_support import Case, export, in_qmill
-from onnx_support import floats, judge, normal, sqnr_db
+from onnx_support import floats, int64s, judge, normal, sqnr_db
 from target_support import check_every_target, float_nodes, stored_inputs
 
 
@@ -20,6 +31,19 @@ def compile_on(case, samples, folder, *flags):
 
 def unseen_db(case, model, x, folder):
     return sqnr_db(judge(case.model, x=x)[0], in_qmill(model, [x], folder)[0])
+
+
+def assert_pasting_repeats(saved, model, case, samples):
+    chosen = model.read_bytes()
+    pasted = saved.read_text().replace("\n", "\n      ")
+    pipeline = saved.with_name("pasted.yaml")
+    pipeline.write_text(
+        (ROOT / "pipelines/int8.yaml")
+        .read_text()
+        .replace("quantize: {activations: int8}", f"quantize:\n      {pasted}")
+    )
+    again, _ = compile_on(case, samples, saved.parent, "-p", pipeline)
+    assert again.read_bytes() == chosen
 
 
 def test_a_sound_model_is_plain_int8(tmp_path):
@@ -46,13 +70,7 @@ def test_only_the_layers_at_fault_are_raised_and_every_target_takes_them(tmp_pat
     assert "match: down" in saved.read_text()
     assert "match: y" not in saved.read_text()
 
-    chosen = model.read_bytes()
-    entries = [line[4:] for line in saved.read_text().splitlines()[2:]]
-    pasted = f"--set=quantize.overrides=[{', '.join(entries)}]"
-    assert (
-        compile_on(case, samples, tmp_path, "-p", "int8", pasted)[0].read_bytes()
-        == chosen
-    )
+    assert_pasting_repeats(saved, model, case, samples)
 
     model, _ = compile_on(case, samples, tmp_path, "--set=quantize.io=integer")
     check_every_target(model, stored_inputs(model, [case.sample()]), tmp_path, steps=2)
@@ -61,56 +79,127 @@ def test_only_the_layers_at_fault_are_raised_and_every_target_takes_them(tmp_pat
 def test_huge_channels_in_the_weights_are_rotated_away(tmp_path):
     # The first channel is nearly silent, and its weights set every filter's scale.
     weights = normal(64, 32)
-    weights[0] = 500
+    weights[0] = 100
     case = Case("y = MatMul(x, w)", (4, 64), w=weights)
     quiet = np.where(np.arange(64) == 0, 1e-3, 1).astype(np.float32)
     samples, x = normal(32, 4, 64) * quiet, case.sample() * quiet
     model, _ = compile_on(case, samples, tmp_path, "-p", "int16")
-    before = unseen_db(case, model, x, tmp_path)
-    model, result = compile_on(case, samples, tmp_path)
-    assert "the pass rotate" in result.stdout
-    assert unseen_db(case, model, x, tmp_path) > before + 6
+    assert unseen_db(case, model, x, tmp_path) < 18
+
+    saved = tmp_path / "choice.yaml"
+    model, result = compile_on(case, samples, tmp_path, f"--set=quantize.save={saved}")
+    assert "so it rotated" in result.stdout
+    assert "float" not in saved.read_text()
+    assert unseen_db(case, model, x, tmp_path) > 22
+    assert_pasting_repeats(saved, model, case, samples)
 
 
-def transformer_block(width=32):
+def transformer_block(tokens=12, width=32):
+    """Two heads, a mask, and both kinds of norm."""
+
     def matrix(seed, rows=width, columns=width):
         return normal(rows, columns, seed=seed) / np.float32(rows**0.5)
 
-    return Case(
-        """q = MatMul(x, wq) k = MatMul(x, wk) v = MatMul(x, wv)
-        t = Transpose<perm = [0, 2, 1]>(k) s = MatMul(q, t) d = Mul(s, scale)
-        p = Softmax(d) a = MatMul(p, v) r = Add(x, a) up = MatMul(r, wu) g = Gelu(up)
+    case = Case(
+        """n = LayerNormalization(x, gain, bias)
+        q0 = MatMul(n, wq) q1 = Reshape(q0, heads) q = Transpose<perm = [0, 2, 1, 3]>(q1)
+        k0 = MatMul(n, wk) k1 = Reshape(k0, heads) k = Transpose<perm = [0, 2, 3, 1]>(k1)
+        v0 = MatMul(n, wv) v1 = Reshape(v0, heads) v = Transpose<perm = [0, 2, 1, 3]>(v1)
+        s = MatMul(q, k) d = Mul(s, scale) m = Add(d, mask) p = Softmax(m)
+        a0 = MatMul(p, v) a1 = Transpose<perm = [0, 2, 1, 3]>(a0) a = Reshape(a1, whole)
+        r = Add(x, a) e = RMSNormalization(r, gain) up = MatMul(e, wu) g = Gelu(up)
         down = MatMul(g, wd) y = Add(r, down)""",
-        (1, 12, width),
+        (1, tokens, width),
         wq=matrix(1),
         wk=matrix(2),
         wv=matrix(3),
         wu=matrix(4, columns=2 * width),
         wd=matrix(5, rows=2 * width),
-        scale=floats(width**-0.5),
+        gain=1 + normal(width) / 8,
+        bias=normal(width, seed=1) / 8,
+        heads=int64s([1, tokens, 2, -1]),
+        whole=int64s([1, tokens, width]),
+        mask=np.triu(np.full((tokens, tokens), -1e9, np.float32), 1),
+        scale=floats((width / 2) ** -0.5),
     )
+    case.model.opset_import[0].version = 23
+    return case
 
 
 @pytest.mark.parametrize("kind", ["int8", "int16"])
-def test_a_rotated_block_has_the_same_bytes_everywhere(kind, tmp_path):
-    case = transformer_block()
+# Once partitioned, attention is in pieces, which the host joins again.
+@pytest.mark.parametrize(
+    ("tokens", "end"), [(12, ""), (101, ", partition: {backends: [mla, ev, cpu]}")]
+)
+def test_a_transformer_has_the_same_bytes_everywhere(kind, tokens, end, tmp_path):
+    case = transformer_block(tokens)
     pipeline = tmp_path / "rotated.yaml"
-    pipeline.write_text(f"""passes: [simplify, rotate, calibrate,
+    pipeline.write_text(f"""plugins: [mla, ev]\npasses: [simplify, rotate, calibrate,
         quantize: {{activations: {kind}, io: integer}},
-        hoist-requantize, fuse-requantize]""")
+        hoist-requantize, fuse-requantize{end}]""")
     model, _ = compile_on(case, normal(16, *case.shape), tmp_path, "-p", pipeline)
     assert float_nodes(model) == []
-    assert qmill_json("inspect", model)["ops"]["rotate"] == 3
-    against = ("-d", tmp_path / "calib.npy", "--against", tmp_path / "model.onnx")
+    ops = qmill_json("inspect", model)["ops"]
+    assert ops["layer_norm"] == ops["rms_norm"] == 1
+    assert ("attention" in ops) == ("rotate" in ops) == (not end)
+    data = tmp_path / "calib.npy"
+    against = ("-d", data, "--against", tmp_path / "model.onnx")
     assert qmill_json("eval", model, *against)["sqnr_db"] > 26
 
-    tuned = run(model, tmp_path / "calib.npy", tmp_path)["out0"]
-    reference = run(model, tmp_path / "calib.npy", tmp_path, "--reference")["out0"]
-    np.testing.assert_array_equal(tuned, reference)
+    reference = run(model, data, tmp_path, "--reference", "--dump=r")
+    for isa in available_isas():
+        environment = os.environ | {"QMILL_ISA": isa}
+        for flags in ["--threads=1"], ["--threads=3"], ["--dump=r"]:
+            tuned = run(model, data, tmp_path, *flags, env=environment)
+            for name, values in tuned.items():
+                np.testing.assert_array_equal(values, reference[name], f"{isa} {flags}")
+    assert tuned.keys() == reference.keys() > {"out0"}
+
     assert export(model, "tosa", tmp_path)[1] == ""
     inputs = stored_inputs(model, [case.sample()])
     # ONNX computes the functions that qmill interpolates in 16 bits.
-    check_every_target(model, inputs, tmp_path, steps=3 if kind == "int8" else 40)
+    check_every_target(model, inputs, tmp_path, steps=5 if kind == "int8" else 80)
+
+
+@pytest.mark.parametrize("pipeline", ["tosa", "tflite", "cortex-m"])
+def test_a_target_chooses_among_the_types_that_it_takes(pipeline, tmp_path):
+    case = Case(
+        "a = Softsign(x) up = Add(a, big) down = Sub(up, big) y = Conv(down, w)",
+        w=normal(4, 4, 1, 1) / 3,
+        big=floats(400),
+    )
+    samples = normal(32, *case.shape)
+    against = ("-d", tmp_path / "calib.npy", "--against", tmp_path / "model.onnx")
+    model, _ = compile_on(case, samples, tmp_path, "-p", pipeline)
+    assert qmill_json("eval", model, *against)["sqnr_db"] < 10
+
+    for aim, warns in (25, False), (90, True):
+        flags = ("-p", pipeline, "--target-db", aim)
+        model, result = compile_on(case, samples, tmp_path, *flags)
+        assert ("out of reach" in result.stderr) == warns
+        assert qmill_json("eval", model, *against)["sqnr_db"] > 25
+        assert float_nodes(model) == []
+        kind = "c" if pipeline == "cortex-m" else pipeline
+        assert export(model, kind, tmp_path)[1] == ""
+
+
+def test_an_override_may_name_an_operator(tmp_path):
+    case = transformer_block()
+    samples = normal(4, *case.shape)
+    raised = "--set=quantize.overrides=[{op: dense, match: 'u*', activations: float}]"
+    model, _ = compile_on(case, samples, tmp_path, "-p", "int8", raised)
+    (layer,) = [line for line in float_nodes(model) if "= dense(" in line]
+    assert layer.split()[0] == "%up"
+
+    flags = (
+        "-c",
+        tmp_path / "calib.npy",
+        "-o",
+        model,
+        raised.replace("dense", "prelu"),
+    )
+    result = attempt("compile", tmp_path / "model.onnx", *flags)
+    assert "there is no prelu named u*" in result.stderr
 
 
 def test_a_length_that_is_worked_out_in_float_stays_exact(tmp_path):

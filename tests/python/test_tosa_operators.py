@@ -190,6 +190,29 @@ def test_tables(g, tmp_path):
 
 
 @pytest.mark.parametrize("kind", INTEGERS)
+@pytest.mark.parametrize("size", [1, 2, 37, 768, 2**14])
+def test_integer_norms(g, kind, size, tmp_path):
+    low, high = np.iinfo(kind).min, np.iinfo(kind).max
+    is_first = np.arange(size) == 0
+    rows = [
+        g.numbers(kind, [size]),
+        g.numbers(kind, [size], (3, 5)),
+        np.full(size, ZERO_POINTS[kind]),
+        np.full(size, low),
+        np.where(is_first, high, low),
+        np.where(is_first, 1, 0),
+        np.resize([low, high], size),
+    ]
+    x = g.input(kind, [len(rows), size], values=rows)
+    gain, bias = (g.constant("int32", [size], (-(2**22), 2**22)) for _ in range(2))
+    for steps in (0, 5, 2**30):
+        g.out("layer_norm", x, gain, bias, epsilon_steps=steps)
+        rms = {"axes": [1], "input_zero_point": ZERO_POINTS[kind]}
+        g.out("rms_norm", x, gain, bias, epsilon_steps=steps, **rms)
+    g.check(tmp_path)
+
+
+@pytest.mark.parametrize("kind", INTEGERS)
 def test_integer_softmax(g, kind, tmp_path):
     shifts = (34, 31, 27, 12) if kind == "int16" else (16, 11, 8, 5)
     for shape, axis in [([40, 10], 1), ([3, 7, 5], 1), ([4, 1], 1)]:

@@ -7,6 +7,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "qmill/analysis/counts.h"
+#include "qmill/analysis/layer_errors.h"
 #include "qmill/backends/session.h"
 #include "qmill/ir/text.h"
 #include "reports.h"
@@ -60,6 +61,36 @@ absl::StatusOr<Evaluation> CompareWithFloat(const Graph& compiled,
 
 }  // namespace
 
+// The first batches of other data.
+class FirstBatches : public DataSource {
+ public:
+  FirstBatches(DataSource& all, int64_t count) : all_(all), count_(count) {}
+
+  int64_t size() const override { return std::min(count_, all_.size()); }
+  absl::StatusOr<Batch> Read(int64_t index) override {
+    return all_.Read(index);
+  }
+
+ private:
+  DataSource& all_;
+  int64_t count_;
+};
+
+// A sentence on the layer that loses most. Empty if the two cannot be compared.
+std::string Blame(const Graph& compiled, const Graph& source, DataSource& data,
+                  const Workspace& workspace) {
+  FirstBatches few(data, BatchesToCheck(compiled));
+  PassContext context = workspace.Context(&few);
+  const absl::StatusOr<Findings> findings =
+      AnalyzeLayers(compiled, source, context);
+  const LayerError* worst = findings.ok() ? findings->WorstLayer() : nullptr;
+  if (worst == nullptr) return "";
+  return absl::StrFormat(
+      " Most is lost in %s '%s' (%.1f dB); the cheapest cure is the override "
+      "%s.",
+      worst->op, worst->glob, worst->isolated.sqnr_db, worst->Cure());
+}
+
 absl::Status Compile(const Arguments& arguments) {
   QMILL_ASSIGN_OR_RETURN(const auto workspace, Workspace::Open(arguments));
   QMILL_ASSIGN_OR_RETURN(const Pipeline pipeline,
@@ -68,7 +99,8 @@ absl::Status Compile(const Arguments& arguments) {
   QMILL_ASSIGN_OR_RETURN(const auto data, workspace->Data(source));
   CompileSummary summary{
       .output = arguments.output,
-      .bytes_before = fs::file_size(arguments.model),
+      .bytes_before =
+          fs::file_size(arguments.model) + workspace->external_bytes(),
       .weight_bytes_before = CountGraph(source).weight_bytes};
 
   // The check needs a graph that still takes the data, which one with
@@ -103,11 +135,12 @@ absl::Status Compile(const Arguments& arguments) {
     summary.bytes_after = fs::file_size(arguments.output);
   PrintCompileSummary(graph, summary);
   if (summary.against_float && *summary.against_float->sqnr_db < kPoorSqnrDb) {
-    Warn(
-        absl::StrFormat("an SQNR of %.1f dB is poor. Check that the data is "
-                        "scaled as the model expects; "
-                        "then try -p accurate, or --target-db 25",
-                        *summary.against_float->sqnr_db));
+    Warn(absl::StrFormat(
+        "an SQNR of %.1f dB is poor.%s Check that the data is scaled as the "
+        "model expects%s",
+        *summary.against_float->sqnr_db,
+        Blame(checked, source, *data, *workspace),
+        arguments.target_db ? "" : "; then try --target-db 25"));
   }
   return absl::OkStatus();
 }

@@ -157,7 +157,8 @@ void PrintEvaluation(const Evaluation& evaluation, bool as_json) {
                                outputs > 1 ? absl::StrCat(", the worst of ",
                                                           outputs, " outputs")
                                            : ""));
-  Line("agreement", absl::StrFormat("%.2f%%", 100 * *evaluation.agreement));
+  if (evaluation.has_class_scores)
+    Line("agreement", absl::StrFormat("%.2f%%", 100 * *evaluation.agreement));
 }
 
 void PrintTiming(const Timing& timing, bool as_json) {

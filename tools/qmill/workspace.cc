@@ -97,6 +97,9 @@ absl::StatusOr<Graph> Workspace::Read(const std::string& path) {
   options.load_plugin = [this](const std::string& name) {
     return plugins_.LoadByName(name);
   };
+  options.on_external_data = [this](int64_t bytes) {
+    external_bytes_ += bytes;
+  };
   return ReadModel(path, registry_, options);
 }
 

@@ -42,12 +42,16 @@ class Workspace {
   // Prints to stdout, and warns and shows progress on stderr.
   PassContext Context(DataSource* data) const;
 
+  // Of the models read so far, in files beside them.
+  int64_t external_bytes() const { return external_bytes_; }
+
  private:
   explicit Workspace(const Arguments& arguments) : arguments_(arguments) {}
 
   const Arguments& arguments_;
   Registry registry_;
   PluginLoader plugins_{registry_};
+  int64_t external_bytes_ = 0;
   mutable bool has_opened_data_ = false;
 };
 

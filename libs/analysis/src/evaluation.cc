@@ -9,6 +9,8 @@
 #include "internal/batches.h"
 #include "internal/excerpt.h"
 #include "qmill/ir/arithmetic.h"
+#include "qmill/ir/facets.h"
+#include "qmill/ir/rewriter.h"
 
 namespace qmill {
 namespace {
@@ -20,6 +22,26 @@ absl::Status CheckComparable(const Graph& a, const Graph& b) {
       "the two models give ", ToString(a.result().type()), " and ",
       ToString(b.result().type()));
   return absl::OkStatus();
+}
+
+// A vector for each sample, from a layer or a softmax. An embedding has been
+// through a norm, a pool or the like since.
+bool GivesClassScores(const Graph& graph) {
+  const absl::StatusOr<Graph> flat = InlineRegions(graph);
+  if (!flat.ok() || graph.output_types().empty()) return false;
+  const Shape& shape = graph.output_types()[0].shape;
+  const auto is_long = [](int64_t size) { return size > 1; };
+  if (std::count_if(shape.begin() + (shape.size() > 1), shape.end(), is_long) !=
+      1)
+    return false;
+  const Node* node = &flat->result();
+  while (!node->operands().empty() &&
+         (node->Is(Structure::kTuple) || node->op().Has(kView) ||
+          node->op().Has(kConverts))) {
+    node = &node->operand(0);
+  }
+  return node->op().Find<CountMacs>() != nullptr || node->Is("softmax") ||
+         node->Is("log_softmax");
 }
 
 // The tensors that one node gave, joined along axis 0.
@@ -181,6 +203,7 @@ absl::StatusOr<Evaluation> EvaluateModel(const Runnable& model,
     }
     result.sqnr_db = std::ranges::min(result.output_sqnr_db);
     result.agreement = agreed / result.samples;
+    result.has_class_scores = labelled > 0 || GivesClassScores(against->graph);
   }
   return result;
 }

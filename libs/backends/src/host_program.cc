@@ -6,6 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "kernels/simd.h"
+#include "qmill/analysis/counts.h"
 #include "qmill/ir/legalize.h"
 #include "qmill/ir/rewriter.h"
 
@@ -45,6 +46,10 @@ std::unique_ptr<HostKernel> ChooseKernel(const Node& node,
   return nullptr;
 }
 
+bool IsFasterWhole(const OpDef& op) {
+  return op.Find<CountMacs>() != nullptr && op.Find<Kernel>() != nullptr;
+}
+
 // Without a kernel, a layer is faster in pieces that have them, and so is a
 // node that Evaluate would only run in pieces.
 absl::Status RunsWhole(const Node& node, const std::string& isa) {
@@ -59,13 +64,48 @@ absl::Status RunsWhole(const Node& node, const std::string& isa) {
 
 }  // namespace
 
-PlannedProgram::PlannedProgram(Graph graph, MemoryPlan memory, std::string isa)
+PlannedProgram::PlannedProgram(Graph graph, MemoryPlan memory, std::string isa,
+                               std::optional<Graph> unjoined)
     : graph_(std::move(graph)),
+      unjoined_(std::move(unjoined)),
       isa_(std::move(isa)),
       memory_(std::move(memory)) {
   for (const Node* node : graph_.nodes()) {
     kernels_.push_back(ChooseKernel(*node, isa_));
   }
+}
+
+absl::StatusOr<std::shared_ptr<const PlannedProgram>> PlannedProgram::Make(
+    const Graph& graph, const std::string& isa, bool joins) {
+  return Guarded(
+      [&]() -> absl::StatusOr<std::shared_ptr<const PlannedProgram>> {
+        QMILL_ASSIGN_OR_RETURN(Graph flat, InlineRegions(graph));
+        std::optional<Graph> unjoined;
+        if (joins && IsQuantized(flat)) {
+          QMILL_ASSIGN_OR_RETURN(const bool joined,
+                                 RecognizeOperators(flat, IsFasterWhole));
+          if (joined) unjoined = graph.Clone();
+        }
+        QMILL_RETURN_IF_ERROR(
+            LegalizeWherePossible(flat, [&](const Node& node) {
+              return RunsWhole(node, isa);
+            }).status());
+        QMILL_RETURN_IF_ERROR(
+            Rewriter::Apply(flat, [](const Node& node, Rewriter& rewriter) {
+              // Kernels want the weights of a float layer as floats.
+              return node.op().Has(kConverts) && IsFloat(node.scalar())
+                         ? FoldConstant(node, rewriter)
+                         : WidenHalfFloats(node, rewriter);
+            }).status());
+        // Kernels read past an operand's end, where no other thread may be
+        // writing.
+        MemoryPlan memory = PlanMemory(flat, /*alignment=*/64, kTensorSlack);
+        QMILL_REQUIRE(memory.arena_bytes <= kMaxWorkingBytes,
+                      "the live tensors are over the limit of ",
+                      kMaxWorkingBytes >> 30, " GiB");
+        return std::make_shared<const PlannedProgram>(
+            std::move(flat), std::move(memory), isa, std::move(unjoined));
+      });
 }
 
 std::vector<std::string> AvailableIsas() {
@@ -86,20 +126,7 @@ absl::StatusOr<std::shared_ptr<const HostProgram>> CompileForHost(
   QMILL_REQUIRE(std::ranges::count(available, isa) > 0, "instruction set '",
                 isa, "' is not available; set QMILL_ISA to one of ",
                 absl::StrJoin(available, ", "));
-  return Guarded([&]() -> absl::StatusOr<std::shared_ptr<const HostProgram>> {
-    QMILL_ASSIGN_OR_RETURN(Graph flat, InlineRegions(graph));
-    QMILL_RETURN_IF_ERROR(LegalizeWherePossible(flat, [&](const Node& node) {
-                            return RunsWhole(node, isa);
-                          }).status());
-    QMILL_RETURN_IF_ERROR(Rewriter::Apply(flat, WidenHalfFloats).status());
-    // Kernels read past an operand's end, where no other thread may be writing.
-    MemoryPlan memory = PlanMemory(flat, /*alignment=*/64, kTensorSlack);
-    QMILL_REQUIRE(memory.arena_bytes <= kMaxWorkingBytes,
-                  "the live tensors are over the limit of ",
-                  kMaxWorkingBytes >> 30, " GiB");
-    return std::make_shared<const PlannedProgram>(std::move(flat),
-                                                  std::move(memory), isa);
-  });
+  return PlannedProgram::Make(graph, isa, /*joins=*/isa != "scalar");
 }
 
 absl::StatusOr<std::unique_ptr<Executor>> MakeSession(const Graph& graph,

@@ -2,6 +2,7 @@
 #define QMILL_BACKENDS_HOST_PROGRAM_H_
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -15,8 +16,14 @@ namespace qmill {
 class PlannedProgram : public HostProgram,
                        public std::enable_shared_from_this<PlannedProgram> {
  public:
+  // With `joins`, integer pieces become the operator that has one kernel for
+  // them all.
+  static absl::StatusOr<std::shared_ptr<const PlannedProgram>> Make(
+      const Graph& graph, const std::string& isa, bool joins);
+
   // `graph` is flat, and `memory` is its plan.
-  PlannedProgram(Graph graph, MemoryPlan memory, std::string isa);
+  PlannedProgram(Graph graph, MemoryPlan memory, std::string isa,
+                 std::optional<Graph> unjoined);
 
   const std::string& isa() const override { return isa_; }
   int64_t arena_bytes() const override { return memory_.arena_bytes; }
@@ -25,6 +32,8 @@ class PlannedProgram : public HostProgram,
 
   const Graph& graph() const { return graph_; }
   const MemoryPlan& memory() const { return memory_; }
+  // The graph with every node that an observer expects, if `graph` lacks some.
+  const std::optional<Graph>& unjoined() const { return unjoined_; }
   // Null if the node has no kernel.
   const HostKernel* kernel(const Node& node) const {
     return kernels_[node.index()].get();
@@ -32,6 +41,7 @@ class PlannedProgram : public HostProgram,
 
  private:
   Graph graph_;
+  std::optional<Graph> unjoined_;
   std::string isa_;
   MemoryPlan memory_;
   std::vector<std::unique_ptr<HostKernel>> kernels_;

@@ -25,6 +25,8 @@ absl::Status RegisterBackends(Registry& registry) {
     };
     attach(MakeConvolution, {"conv2d", "dense"});
     attach(MakeMatmul, {"matmul"});
+    attach(MakeRowDense, {"row_dense"});
+    attach(MakeAttention, {"attention"});
     attach(bind_front(MakePool, Reduction::kMax), {"max_pool"});
     attach(bind_front(MakePool, Reduction::kAverage), {"avg_pool"});
     attach(MakeMean, {"mean"});

@@ -17,6 +17,7 @@ class Session : public Executor {
   Session(std::shared_ptr<const PlannedProgram> program, int threads)
       : program_(std::move(program)),
         arena_(Bytes(program_->arena_bytes())),
+        threads_(threads),
         team_(threads) {
     const Graph& graph = program_->graph();
     for (const Node* node : graph.nodes()) {
@@ -31,6 +32,7 @@ class Session : public Executor {
 
   absl::Status Run(Inputs inputs, const Observer& observer) override {
     QMILL_RETURN_IF_ERROR(CheckInputs(program_->graph(), inputs));
+    if (observer && program_->unjoined()) return RunUnjoined(inputs, observer);
     for (size_t i = 0; i < inputs.size(); ++i) {
       Bind(inputs_[i], inputs[i], observer != nullptr);
     }
@@ -70,6 +72,20 @@ class Session : public Executor {
     std::vector<Tensor*> readers;
     bool needs_copy = true;
   };
+
+  absl::Status RunUnjoined(Inputs inputs, const Observer& observer) {
+    if (unjoined_ == nullptr) {
+      QMILL_ASSIGN_OR_RETURN(
+          const auto program,
+          PlannedProgram::Make(*program_->unjoined(), program_->isa(),
+                               /*joins=*/false));
+      QMILL_ASSIGN_OR_RETURN(unjoined_, program->NewSession(threads_));
+    }
+    QMILL_RETURN_IF_ERROR(unjoined_->Run(inputs, observer));
+    for (size_t i = 0; i < outputs_.size(); ++i)
+      outputs_[i].Assign(unjoined_->outputs()[i]);
+    return absl::OkStatus();
+  }
 
   void AddStep(const Node& node, int threads) {
     const HostKernel* kernel = program_->kernel(node);
@@ -155,6 +171,8 @@ class Session : public Executor {
   Ints parts_;  // By step; 0 if it has no kernel.
   std::vector<Input> inputs_;
   std::vector<Tensor> outputs_;
+  std::unique_ptr<Executor> unjoined_;
+  int threads_;
   Team team_;
 };
 

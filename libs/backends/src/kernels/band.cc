@@ -7,7 +7,7 @@ namespace qmill {
 namespace {
 
 int64_t StagedSize(Packing packing) {
-  if (packing == Packing::kQuads) return 1;
+  if (IsQuads(packing)) return 1;
   return packing == Packing::kPairs || packing == Packing::kBytePairs ? 2 : 4;
 }
 
@@ -32,7 +32,7 @@ Band::Band(const ConvGeometry& geometry, ScalarType type, int64_t zero_point,
   const bool pads_rows = rows_.leading_pad + rows_.trailing_pad > 0;
   const bool needs_no_conversion =
       IsFloat(type) ||
-      (packing == Packing::kQuads && staging_.element == simd.quad_element);
+      (IsQuads(packing) && staging_.element == simd.quad_element);
   in_place_ = needs_no_conversion && !pads_rows &&
               staging_.leading + staging_.trailing == 0;
   if (pads_rows || interleave_ > 1) {

@@ -13,6 +13,12 @@ struct ConvGeometry {
   int64_t filters = 0;
   int64_t groups = 1;
 
+  static ConvGeometry OfMatrices(int64_t rows, int64_t depth, int64_t columns) {
+    return {.window = {.rows = {.input = rows}},
+            .channels = depth,
+            .filters = columns};
+  }
+
   int64_t depth() const { return channels / groups; }
   int64_t filter_size() const { return window.taps() * depth(); }
   int64_t lines() const { return images * window.rows.output(); }

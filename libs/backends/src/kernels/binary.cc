@@ -1,5 +1,7 @@
 // add, sub, mul and prelu, with broadcasting.
 
+#include "kernels/binary.h"
+
 #include <array>
 #include <cstring>
 
@@ -121,42 +123,51 @@ IntegerRange CombinedRange(Arithmetic arithmetic, const Node& node) {
 
 }  // namespace
 
-std::unique_ptr<HostKernel> MakeBinary(Arithmetic arithmetic, const Node& node,
-                                       const Simd& simd) {
+std::optional<Combiner> Combiner::Of(Arithmetic arithmetic, const Node& node) {
   const bool is_float = node.scalar() == ScalarType::kFloat32;
   const bool is_sum =
       arithmetic == Arithmetic::kAdd || arithmetic == Arithmetic::kSubtract;
   const bool is_quantized = !node.IntList("input_zero_points").empty() &&
                             IsNarrow(node.operand(0).scalar()) &&
                             (!is_sum || node.Has("input_shifts"));
-  const auto a = BroadcastOperand::Make(node.operand(0).tensor(), node.shape());
-  const auto b = BroadcastOperand::Make(node.operand(1).tensor(), node.shape());
-  if ((!is_float && !is_quantized) || node.IntList("shift").size() > 1 || !a ||
-      !b) {
-    return nullptr;
-  }
+  if ((!is_float && !is_quantized) || node.IntList("shift").size() > 1)
+    return std::nullopt;
   std::optional<Epilogue> epilogue =
       MakeEpilogue(node, OneChannel(), CombinedRange(arithmetic, node));
-  if (!epilogue) return nullptr;
-  const IntegerArithmetic how = is_float
-                                    ? IntegerArithmetic{arithmetic}
-                                    : IntegerArithmeticOf(arithmetic, node);
+  if (!epilogue) return std::nullopt;
+  Combiner combiner;
+  combiner.how_ = is_float ? IntegerArithmetic{arithmetic, Element::kFloat}
+                           : IntegerArithmeticOf(arithmetic, node);
+  combiner.epilogue_ = *std::move(epilogue);
+  return combiner;
+}
+
+void Combiner::Run(const Simd& simd, const std::byte* a, const std::byte* b,
+                   int64_t count, int32_t* lanes, std::byte* out) const {
+  if (how_.element == Element::kFloat) {
+    simd.combine_floats(how_.arithmetic, reinterpret_cast<const float*>(a),
+                        reinterpret_cast<const float*>(b), count,
+                        reinterpret_cast<float*>(lanes));
+  } else {
+    simd.combine_ints(how_, a, b, count, lanes);
+  }
+  simd.store_run(epilogue_, lanes, count, out);
+}
+
+std::unique_ptr<HostKernel> MakeBinary(Arithmetic arithmetic, const Node& node,
+                                       const Simd& simd) {
+  const auto combiner = Combiner::Of(arithmetic, node);
+  const auto a = BroadcastOperand::Make(node.operand(0).tensor(), node.shape());
+  const auto b = BroadcastOperand::Make(node.operand(1).tensor(), node.shape());
+  if (!combiner || !a || !b) return nullptr;
   const int64_t row = std::max(a->row(), b->row());
   return Chunked(
       node,
       [=, &simd](const KernelCall& call, const Chunk& chunk) {
-        const std::byte* x =
-            a->Fetch(call.inputs[0], chunk, row, chunk.operands[0]);
-        const std::byte* y =
-            b->Fetch(call.inputs[1], chunk, row, chunk.operands[1]);
-        if (is_float) {
-          simd.combine_floats(how.arithmetic, reinterpret_cast<const float*>(x),
-                              reinterpret_cast<const float*>(y), chunk.count,
-                              reinterpret_cast<float*>(chunk.lanes));
-        } else {
-          simd.combine_ints(how, x, y, chunk.count, chunk.lanes);
-        }
-        simd.store_run(*epilogue, chunk.lanes, chunk.count, chunk.out);
+        combiner->Run(simd,
+                      a->Fetch(call.inputs[0], chunk, row, chunk.operands[0]),
+                      b->Fetch(call.inputs[1], chunk, row, chunk.operands[1]),
+                      chunk.count, chunk.lanes, chunk.out);
       },
       row);
 }

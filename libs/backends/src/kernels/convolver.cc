@@ -17,7 +17,7 @@ constexpr int64_t kBandBytes = 16 << 10;
 constexpr int64_t kSafeSteps = 128;
 
 int64_t SlotsPerStep(Packing packing) {
-  if (packing == Packing::kQuads) return 4;
+  if (IsQuads(packing)) return 4;
   return packing == Packing::kFloats || packing == Packing::kDepthwiseFloats
              ? 1
              : 2;
@@ -181,6 +181,12 @@ void Convolver::Run(const std::byte* x, const std::byte* weights,
                     std::byte* out, const KernelCall& call) const {
   const auto [lines, panels] =
       ShareLinesOrPanels(geometry_.lines(), std::ssize(panels_), call);
+  Run(x, weights, out, lines, panels, call.scratch);
+}
+
+void Convolver::Run(const std::byte* x, const std::byte* weights,
+                    std::byte* out, Share lines, Share panels,
+                    std::byte* scratch) const {
   const int64_t height = geometry_.window.rows.output();
   const int64_t width = geometry_.window.columns.output();
   const int64_t phases = std::ssize(phases_);
@@ -188,8 +194,7 @@ void Convolver::Run(const std::byte* x, const std::byte* weights,
     const int64_t row = line % height;
     const int64_t count =
         std::min({band_lines_, height - row, lines.end - line});
-    const std::byte* band =
-        band_.Stage(x, line / height, row, count, call.scratch);
+    const std::byte* band = band_.Stage(x, line / height, row, count, scratch);
     if (geometry_.pixels() == 1 && geometry_.groups == 1 && epilogue_) {
       return RunPixel(band, weights, panels, out);
     }

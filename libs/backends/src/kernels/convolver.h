@@ -27,8 +27,7 @@ class Convolver {
   // 16-bit weights are packed as two planes: their low bytes, then their high.
   int64_t planes() const { return planes_; }
   // Before Plan: 16-bit weights stay whole, for a caller that has proved that
-  // its
-  // sums fit their lanes.
+  // its sums fit their lanes.
   void UseOnePlane() { planes_ = 1; }
   // After Plan: whether sums go from their lanes straight to the results.
   bool stays_in_lanes() const { return epilogue_.has_value(); }
@@ -61,6 +60,11 @@ class Convolver {
 
   void Run(const std::byte* x, const std::byte* weights, std::byte* out,
            const KernelCall& call) const;
+  // The same for some of the output lines and panels.
+  void Run(const std::byte* x, const std::byte* weights, std::byte* out,
+           Share lines, Share panels, std::byte* scratch) const;
+  // A panel is 2 * lanes filters, or what is left of a group.
+  int64_t panels() const { return std::ssize(panels_); }
 
  private:
   // Filters that are multiplied together.

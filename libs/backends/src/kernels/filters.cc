@@ -31,6 +31,11 @@ Filters::Filters(const Node& node) : bias(*node.operand(2).constant()) {
       magnitude += std::abs(weight);
       fit_bytes &= weight == static_cast<int8_t>(weight);
     }
+    // Pairs start anew at each tap, so an odd depth may pair any neighbours.
+    const int64_t step = weights.type().channels() % 2 == 0 ? 2 : 1;
+    const int16_t* filter = &centered[f * size];
+    for (int64_t i = 1; i < size; i += step)
+      pairs_fit_words &= std::abs(filter[i - 1] + filter[i]) <= 128;
     totals.push_back(total);
     const int64_t product = magnitude * std::max(-inputs.min, inputs.max);
     largest_product = std::max(largest_product, product);

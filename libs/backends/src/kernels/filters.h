@@ -21,6 +21,8 @@ struct Filters {
   std::vector<int16_t> centered;
   Ints totals;  // Of each filter's weights.
   bool fit_bytes = true;
+  // Whether no two weights that meet a pair of bytes can give over 16 bits.
+  bool pairs_fit_words = true;
   // Bounds on any output, whatever the input: without its bias, and with it.
   int64_t largest_product = 0;
   int64_t largest_sum = 0;

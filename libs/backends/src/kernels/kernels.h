@@ -18,6 +18,7 @@ struct Filters;
 using MakeKernel =
     std::function<std::unique_ptr<HostKernel>(const Node&, const Simd&)>;
 
+std::unique_ptr<HostKernel> MakeAttention(const Node& node, const Simd& simd);
 std::unique_ptr<HostKernel> MakeBinary(Arithmetic arithmetic, const Node& node,
                                        const Simd& simd);
 
@@ -38,6 +39,7 @@ std::unique_ptr<HostKernel> MakeQuantize(const Node& node, const Simd& simd);
 std::unique_ptr<HostKernel> MakeRequantize(const Node& node, const Simd& simd);
 std::unique_ptr<HostKernel> MakeResize(const Node& node, const Simd& simd);
 std::unique_ptr<HostKernel> MakeRotate(const Node& node, const Simd& simd);
+std::unique_ptr<HostKernel> MakeRowDense(const Node& node, const Simd& simd);
 std::unique_ptr<HostKernel> MakeShuffle(const Node& node, const Simd& simd);
 std::unique_ptr<HostKernel> MakeSoftmax(const Node& node, const Simd& simd);
 std::unique_ptr<HostKernel> MakeTable(const Node& node, const Simd& simd);

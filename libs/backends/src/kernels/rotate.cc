@@ -10,7 +10,7 @@ std::unique_ptr<HostKernel> MakeRotate(const Node& node, const Simd& simd) {
   const std::optional<Element> element = ElementOf(type);
   const int64_t block = node.Int("block");
   const int64_t zero_point = node.Int("input_zero_point");
-  if (!element || block < kMaxLanes) return nullptr;
+  if (!element) return nullptr;
   const int64_t largest = block << (IsFloat(type) ? 0 : BitsOf(type));
   const std::optional<Epilogue> epilogue =
       MakeEpilogue(node, OneChannel(), {-largest, largest});

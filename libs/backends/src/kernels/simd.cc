@@ -10,9 +10,8 @@
 
 // Only targets that the tests cover are compiled. The loops keep vectors in
 // arrays, which those of SVE do not allow.
-#define HWY_DISABLED_TARGETS                                               \
-  (HWY_SSSE3 | HWY_AVX3 | HWY_AVX3_DL | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | \
-   HWY_SVE2_128)
+#define HWY_DISABLED_TARGETS \
+  (HWY_SSSE3 | HWY_AVX3_DL | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128)
 #define HWY_COMPILE_ALL_ATTAINABLE
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/simd.cc"
@@ -24,8 +23,8 @@
 // An array of vectors stays in registers only if each loop over it is unrolled.
 #define QMILL_UNROLL _Pragma("GCC unroll 16")
 
-#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_SSE4 || \
-    (HWY_TARGET == HWY_NEON && HWY_ARCH_ARM_A64)
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 || \
+    HWY_TARGET == HWY_SSE4 || (HWY_TARGET == HWY_NEON && HWY_ARCH_ARM_A64)
 HWY_BEFORE_NAMESPACE();
 namespace qmill::HWY_NAMESPACE {
 namespace {
@@ -52,11 +51,11 @@ constexpr Simd kTable = {
                                     : "neon",
     .lanes = kLanes,
     .quad_element = kQuadElement,
-    .stage = {StageFloats, StagePairs, StagePairs, StageQuads, StageFloats,
-              StageRowPairs},
+    .stage = {StageFloats, StagePairs, StagePairs, StageQuads, StageQuads,
+              StageFloats, StageRowPairs},
     .multiply = {MultiplyPanel<FloatSteps, false>,
                  MultiplyPanel<PairSteps, false>, MultiplyFewRows, nullptr,
-                 MultiplyPanel<FloatSteps, true>,
+                 kMultiplySmallQuads, MultiplyPanel<FloatSteps, true>,
                  MultiplyPanel<PairSteps, true>},
     .to_winograd = {ToWinograd<int16_t>, ToWinograd<float>},
     .from_winograd = {FromWinograd<int32_t>, FromWinograd<float>},
@@ -87,6 +86,10 @@ constexpr Simd kTable = {
     .interpolate = Interpolate,
     .rotate = Rotate<int32_t>,
     .rotate_floats = Rotate<float>,
+    .largest_size = LargestSize,
+    .round_to_bytes = RoundToBytes,
+    .scale_sums = ScaleSums,
+    .softmax = Softmax,
 };
 
 template <typename Steps>
@@ -98,7 +101,9 @@ constexpr Simd WithDotProduct(const char* isa) {
   return table;
 }
 
-#if HWY_TARGET == HWY_AVX2
+#if HWY_TARGET == HWY_AVX3
+constexpr Simd kVnniTable = WithDotProduct<QuadSteps<false>>("avx512");
+#elif HWY_TARGET == HWY_AVX2
 constexpr Simd kAvxVnniTable = WithDotProduct<QuadSteps<true>>("vnni");
 constexpr Simd kAvx512VnniTable = WithDotProduct<QuadSteps<false>>("vnni");
 #elif HWY_TARGET == HWY_NEON
@@ -117,21 +122,23 @@ namespace {
 std::vector<const Simd*> DetectSimd() {
   std::vector<const Simd*> tables;
   [[maybe_unused]] const int64_t targets = hwy::SupportedTargets();
+#if HWY_TARGETS & HWY_AVX3
+  if ((targets & HWY_AVX3) != 0 && __builtin_cpu_supports("avx512vnni"))
+    tables.push_back(&N_AVX3::kVnniTable);
+#endif
 #if HWY_TARGETS & HWY_AVX2
-  if ((targets & HWY_AVX2) != 0) tables.push_back(&N_AVX2::kTable);
+  if ((targets & HWY_AVX2) != 0) {
+    if (__builtin_cpu_supports("avxvnni")) {
+      tables.push_back(&N_AVX2::kAvxVnniTable);
+    } else if (__builtin_cpu_supports("avx512vnni") &&
+               __builtin_cpu_supports("avx512vl")) {
+      tables.push_back(&N_AVX2::kAvx512VnniTable);
+    }
+    tables.push_back(&N_AVX2::kTable);
+  }
 #endif
 #if HWY_TARGETS & HWY_SSE4
   if ((targets & HWY_SSE4) != 0) tables.push_back(&N_SSE4::kTable);
-#endif
-#if HWY_TARGETS & HWY_AVX2
-  // This comes last, to be opt-in, until a CPU that has it has passed the
-  // tests.
-  if ((targets & HWY_AVX2) != 0 && __builtin_cpu_supports("avxvnni")) {
-    tables.push_back(&N_AVX2::kAvxVnniTable);
-  } else if (__builtin_cpu_supports("avx512vnni") &&
-             __builtin_cpu_supports("avx512vl")) {
-    tables.push_back(&N_AVX2::kAvx512VnniTable);
-  }
 #endif
 #if HWY_ARCH_ARM_A64
   // Every such CPU has NEON. Highway would also ask for AES, which no loop

@@ -11,7 +11,7 @@
 namespace qmill {
 
 // No table has more 32-bit lanes than this.
-inline constexpr int64_t kMaxLanes = 8;
+inline constexpr int64_t kMaxLanes = 16;
 inline constexpr int64_t kOverrun = 64;
 
 enum class Element : uint8_t { kInt8, kUint8, kInt16, kInt32, kFloat };
@@ -73,13 +73,18 @@ struct Tile {
 // The form in which inputs meet weights, 4 bytes of input a step.
 enum class Packing : uint8_t {
   kFloats,
-  kPairs,      // Two int16 without their zero point.
-  kBytePairs,  // The same, with weights stored as int8.
-  kQuads,      // Four bytes, for a CPU that has a dot product.
+  kPairs,       // Two int16 without their zero point.
+  kBytePairs,   // The same, with weights stored as int8.
+  kQuads,       // Four bytes, for a CPU that has a dot product.
+  kSmallQuads,  // The same, with weights of which no pair can saturate 16 bits.
   kDepthwiseFloats,
   kDepthwisePairs,  // Two int16 of one channel, from adjacent rows.
 };
-inline constexpr int kPackings = 6;
+inline constexpr int kPackings = 7;
+
+constexpr bool IsQuads(Packing packing) {
+  return packing == Packing::kQuads || packing == Packing::kSmallQuads;
+}
 
 // How rows of an image are padded and converted. Sizes are in elements.
 struct Staging {
@@ -229,6 +234,19 @@ struct NormRow {
   const double* bias;
 };
 
+// Sums of int32 that become floats in place:
+//   sum * scale of its column * step of its row + bias of its column
+struct ScaledSums {
+  int64_t rows;
+  int64_t columns;
+  int64_t stride;
+  const float* steps;
+  const float* scales;
+  const float* bias;
+  float min;
+  float max;
+};
+
 // 16 bytes of a result, each picked from one of a few windows of 16 bytes.
 struct ByteShuffle {
   static constexpr int kBytes = 16;
@@ -320,9 +338,19 @@ struct Simd {
   // half.
   void (*interpolate)(const int32_t* pairs, const int16_t* in, int64_t count,
                       int32_t* out);
-  // In place, a Hadamard transform of each block, which has kMaxLanes or more.
+  // In place, a Hadamard transform of each block of scratch.
   void (*rotate)(int64_t block, int64_t count, int32_t* values);
   void (*rotate_floats)(int64_t block, int64_t count, float* values);
+  // The largest size of any value, or NaN if there is one.
+  float (*largest_size)(const float* in, int64_t size);
+  // Rounds x * factor, which is within +-127, to bytes of `quad_element`. Their
+  // zero point is the middle of that type.
+  void (*round_to_bytes)(const float* in, int64_t size, float factor,
+                         std::byte* out);
+  void (*scale_sums)(const ScaledSums&, std::byte* sums);
+  // In place, the softmax of a row times a factor above 0. If the row has only
+  // -infinity, each result is `if_hidden`.
+  void (*softmax)(float factor, float if_hidden, int64_t size, float* values);
 };
 
 // The tables that this CPU can run: the default first.

@@ -1,5 +1,7 @@
 // Softmax along the last axis.
 
+#include "kernels/softmax.h"
+
 #include <numeric>
 #include <vector>
 
@@ -55,69 +57,70 @@ class SoftmaxKernel : public HostKernel {
   int64_t chunk_rows_;
 };
 
-// The exponential of each distance from a row's largest logit is in a table.
 class IntegerSoftmaxKernel : public HostKernel {
  public:
-  // The sums of longer rows would leave their lanes.
-  static constexpr int64_t kLongestRow = 1 << 14;
-
   IntegerSoftmaxKernel(const Node& node, const Simd& simd)
-      : simd_(simd),
-        type_(node.scalar()),
+      : softmax_(node, simd),
         size_(node.shape().back()),
-        rows_(node.tensor().elements() / size_),
-        epilogue_{.element = *ElementOf(type_),
-                  .zero_point = type_ == ScalarType::kInt8 ? -128 : 0} {
-    const Ints all = SoftmaxExponentials(node);
-    table_.assign(all.begin(), all.end());
-    while (table_.size() > 1 && table_.end()[-2] == table_.back())
-      table_.pop_back();
-    table_.shrink_to_fit();
-  }
+        rows_(node.tensor().elements() / size_) {}
 
-  int64_t scratch_bytes() const override { return 4 * size_ + kOverrun; }
+  int64_t scratch_bytes() const override { return softmax_.scratch_bytes(); }
   int64_t max_parts() const override {
     return std::min(rows_, PartsForElements(4 * rows_ * size_));
   }
 
   void Run(const KernelCall& call) const override {
-    auto* const powers = reinterpret_cast<int32_t*>(call.scratch);
-    const bool is_int16 = type_ == ScalarType::kInt16;
     const Share rows = Share::Of(rows_, call);
     for (int64_t row = rows.begin; row < rows.end; ++row) {
-      const int64_t at = row * size_ * SizeOf(type_);
-      const int64_t sum = simd_.look_up_below_max(
-          call.inputs[0].data() + at, epilogue_.element, size_, table_.data(),
-          std::ssize(table_) - 1, is_int16 ? 0 : kSoftmaxSumBits, powers);
-      const auto [reciprocal, shift] = SoftmaxReciprocal(type_, sum);
-      if (is_int16) simd_.scale_lanes(reciprocal, shift, size_, powers);
-      const int64_t half = int64_t{1} << (shift - 1);
-      for (int64_t i = 0; !is_int16 && i < size_; ++i) {
-        powers[i] =
-            (((powers[i] * reciprocal + (1 << 30)) >> 31) + half) >> shift;
-      }
-      simd_.store_run(epilogue_, powers, size_,
-                      call.outputs[0].mutable_data() + at);
+      const int64_t at = row * size_ * SizeOf(call.inputs[0].scalar());
+      softmax_.RunRow(call.inputs[0].data() + at,
+                      call.outputs[0].mutable_data() + at, call.scratch);
     }
   }
 
  private:
-  const Simd& simd_;
-  ScalarType type_;
+  IntegerSoftmax softmax_;
   int64_t size_;
   int64_t rows_;
-  Epilogue epilogue_;
-  std::vector<int32_t> table_;
 };
 
 }  // namespace
+
+IntegerSoftmax::IntegerSoftmax(const Node& node, const Simd& simd)
+    : simd_(simd),
+      type_(node.scalar()),
+      size_(node.shape().back()),
+      epilogue_{.element = *ElementOf(type_),
+                .zero_point = type_ == ScalarType::kInt8 ? -128 : 0} {
+  const Ints all = SoftmaxExponentials(node);
+  table_.assign(all.begin(), all.end());
+  while (table_.size() > 1 && table_.end()[-2] == table_.back())
+    table_.pop_back();
+  table_.shrink_to_fit();
+}
+
+void IntegerSoftmax::RunRow(const std::byte* in, std::byte* out,
+                            std::byte* scratch) const {
+  auto* const powers = reinterpret_cast<int32_t*>(scratch);
+  const bool is_int16 = type_ == ScalarType::kInt16;
+  const int64_t sum = simd_.look_up_below_max(
+      in, epilogue_.element, size_, table_.data(), std::ssize(table_) - 1,
+      is_int16 ? 0 : kSoftmaxSumBits, powers);
+  const auto [reciprocal, shift] = SoftmaxReciprocal(type_, sum);
+  if (is_int16) simd_.scale_lanes(reciprocal, shift, size_, powers);
+  const int64_t half = int64_t{1} << (shift - 1);
+  for (int64_t i = 0; !is_int16 && i < size_; ++i) {
+    powers[i] = (((powers[i] * reciprocal + (1 << 30)) >> 31) + half) >> shift;
+  }
+  simd_.store_run(epilogue_, powers, size_, out);
+}
 
 std::unique_ptr<HostKernel> MakeSoftmax(const Node& node, const Simd& simd) {
   if (node.Int("axis") != node.tensor().rank() - 1) return nullptr;
   if (node.scalar() == ScalarType::kFloat32)
     return std::make_unique<SoftmaxKernel>(node, simd);
   if (!IsNarrow(node.scalar()) ||
-      node.tensor().channels() > IntegerSoftmaxKernel::kLongestRow)
+      node.tensor().channels() > IntegerSoftmax::kLongestRow)
     return nullptr;
   return std::make_unique<IntegerSoftmaxKernel>(node, simd);
 }

@@ -97,7 +97,7 @@ NodeOr AddInput(const InputRecord& input, const ReadOptions& options,
 
 absl::StatusOr<Graph> Import(const ModelFile& file, const ReadOptions& options,
                              const Registry& registry) {
-  QMILL_ASSIGN_OR_RETURN(const SourceModel model, ParseModel(file));
+  QMILL_ASSIGN_OR_RETURN(const SourceModel model, ParseModel(file, options));
   // A model of custom operators alone need not name the standard set.
   QMILL_REQUIRE(model.opset == 0 || model.opset >= kFirstOpset, "opset ",
                 model.opset, " is too old; convert the model to opset ",

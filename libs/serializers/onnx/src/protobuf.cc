@@ -18,8 +18,14 @@ namespace fs = std::filesystem;
 using onnx::AttributeProto;
 using onnx::TensorProto;
 
+struct ExternalData {
+  fs::path folder;
+  std::function<void(int64_t bytes)> on_read;
+};
+
 absl::StatusOr<std::string> ReadExternal(const TensorProto& proto,
-                                         const fs::path& folder, int64_t size) {
+                                         const ExternalData& external,
+                                         int64_t size) {
   fs::path location;
   int64_t offset = 0;
   for (const auto& entry : proto.external_data()) {
@@ -32,13 +38,14 @@ absl::StatusOr<std::string> ReadExternal(const TensorProto& proto,
   QMILL_REQUIRE(
       !location.empty() && location.is_relative() && *location.begin() != "..",
       "external data '", location.string(), "' is outside the model's folder");
-  const fs::path path = folder / location;
+  const fs::path path = external.folder / location;
   std::error_code error;
   const auto available = static_cast<int64_t>(fs::file_size(path, error));
   QMILL_REQUIRE(!error, "cannot read external data ", path.string(), ": ",
                 error.message());
   QMILL_REQUIRE(size <= available - offset, "external data ", path.string(),
                 " is truncated");
+  if (external.on_read) external.on_read(size);
   std::string bytes(size, '\0');
   QMILL_REQUIRE(std::ifstream(path, std::ios::binary)
                     .seekg(offset)
@@ -49,10 +56,10 @@ absl::StatusOr<std::string> ReadExternal(const TensorProto& proto,
 
 // The elements in the layout of raw_data, wherever the file keeps them.
 absl::StatusOr<std::string> RawBytes(const TensorProto& proto,
-                                     const fs::path& folder, int64_t count,
-                                     int64_t size) {
+                                     const ExternalData& external,
+                                     int64_t count, int64_t size) {
   if (proto.data_location() == TensorProto::EXTERNAL) {
-    return ReadExternal(proto, folder, count * size);
+    return ReadExternal(proto, external, count * size);
   }
   if (proto.has_raw_data()) return proto.raw_data();
   std::string bytes;
@@ -70,7 +77,7 @@ absl::StatusOr<std::string> RawBytes(const TensorProto& proto,
 }
 
 absl::StatusOr<Tensor> ReadTensor(const TensorProto& proto,
-                                  const fs::path& folder) {
+                                  const ExternalData& external) {
   TensorType type{.shape = {proto.dims().begin(), proto.dims().end()}};
   QMILL_ASSIGN_OR_RETURN(type.scalar, ScalarTypeOf(proto.data_type()));
   QMILL_RETURN_IF_ERROR(type.Validate());
@@ -84,7 +91,7 @@ absl::StatusOr<Tensor> ReadTensor(const TensorProto& proto,
     stored.scalar = ScalarType::kInt64;
   QMILL_ASSIGN_OR_RETURN(
       const std::string bytes,
-      RawBytes(proto, folder, type.elements(), SizeOf(stored.scalar)));
+      RawBytes(proto, external, type.elements(), SizeOf(stored.scalar)));
   QMILL_ASSIGN_OR_RETURN(Tensor tensor, Tensor::FromBytes(stored, bytes));
   if (stored == type) return tensor;
   if (IsFloat(stored.scalar))
@@ -95,7 +102,7 @@ absl::StatusOr<Tensor> ReadTensor(const TensorProto& proto,
 }
 
 absl::StatusOr<Attribute> ReadAttribute(const AttributeProto& proto,
-                                        const fs::path& folder) {
+                                        const ExternalData& external) {
   switch (proto.type()) {
     case AttributeProto::INT:
       return proto.i();
@@ -110,7 +117,7 @@ absl::StatusOr<Attribute> ReadAttribute(const AttributeProto& proto,
     case AttributeProto::FLOATS:
       return Floats(proto.floats().begin(), proto.floats().end());
     case AttributeProto::TENSOR:
-      return ReadTensor(proto.t(), folder);
+      return ReadTensor(proto.t(), external);
     default:
       return Invalid("attribute '", proto.name(),
                      "' is of a kind that is not supported");
@@ -210,7 +217,7 @@ void AddCaptures(const GraphRecord& graph, std::set<std::string>& captures) {
 // they refer to. Protobuf limits how deep graphs nest.
 struct RecordReader {
   std::shared_ptr<const onnx::ModelProto> model;
-  fs::path folder;
+  ExternalData external;
 
   absl::StatusOr<Attributes> ReadAttributes(const onnx::NodeProto& node,
                                             const Attributes& call) const {
@@ -219,7 +226,7 @@ struct RecordReader {
       if (attribute.has_g()) continue;
       if (attribute.ref_attr_name().empty()) {
         QMILL_ASSIGN_OR_RETURN(attributes[attribute.name()],
-                               ReadAttribute(attribute, folder));
+                               ReadAttribute(attribute, external));
       } else if (const auto given = call.find(attribute.ref_attr_name());
                  given != call.end()) {
         attributes[attribute.name()] = given->second;
@@ -236,7 +243,7 @@ struct RecordReader {
       QMILL_REQUIRE(attribute.ParseFromString(bytes),
                     "the default of an attribute is damaged");
       QMILL_ASSIGN_OR_RETURN(defaults[attribute.name()],
-                             ReadAttribute(attribute, folder));
+                             ReadAttribute(attribute, external));
     }
     return defaults;
   }
@@ -267,7 +274,7 @@ struct RecordReader {
     GraphRecord record;
     for (const TensorProto& tensor : graph.initializer()) {
       record.initializers[tensor.name()] = [*this, &tensor] {
-        return ReadTensor(tensor, folder);
+        return ReadTensor(tensor, external);
       };
     }
     for (const auto& sparse : graph.sparse_initializer()) {
@@ -329,7 +336,8 @@ absl::StatusOr<ScalarType> ScalarTypeOf(int64_t onnx_type) {
                  " is not supported");
 }
 
-absl::StatusOr<SourceModel> ParseModel(const ModelFile& file) {
+absl::StatusOr<SourceModel> ParseModel(const ModelFile& file,
+                                       const ReadOptions& options) {
   QMILL_RETURN_IF_ERROR(CheckNodeCount(CountNodes(file.bytes)));
   const auto proto = std::make_shared<onnx::ModelProto>();
   const bool parsed = proto->ParseFromString(file.bytes);
@@ -338,7 +346,8 @@ absl::StatusOr<SourceModel> ParseModel(const ModelFile& file) {
                     proto->opset_import_size() > 0,
                 "this is not a whole ONNX model; it may be truncated");
 
-  const RecordReader reader{proto, file.path.parent_path()};
+  const RecordReader reader{
+      proto, {file.path.parent_path(), options.on_external_data}};
   SourceModel model{.opset = StandardOpset(*proto, 0),
                     .graph = reader.ReadGraph(proto->graph())};
   for (const auto& input : proto->graph().input()) {

@@ -61,7 +61,8 @@ struct SourceModel {
   std::map<std::pair<std::string, std::string>, FunctionRecord> functions;
 };
 
-absl::StatusOr<SourceModel> ParseModel(const ModelFile& file);
+absl::StatusOr<SourceModel> ParseModel(const ModelFile& file,
+                                       const ReadOptions& options);
 
 // Every floating-point type becomes float32.
 absl::StatusOr<ScalarType> ScalarTypeOf(int64_t onnx_type);

@@ -95,18 +95,6 @@ std::string Precision(const LayerError& layer) {
                       " weights");
 }
 
-// The entry of `overrides` that raises the layer a step.
-std::string OverrideFor(const LayerError& layer) {
-  const char* change = layer.weights == ScalarType::kInt4 ? "weights: int8"
-                       : layer.precision == ScalarType::kInt8
-                           ? "activations: int16"
-                           : "activations: float";
-  return StrCat(
-      "- {match: \"",
-      absl::StrReplaceAll(absl::Utf8SafeCHexEscape(layer.glob), {{"\\'", "'"}}),
-      "\", ", change, "}");
-}
-
 std::string Verdict(const Graph& graph, const Findings& findings) {
   const Evaluation& evaluation = findings.evaluation;
   const double db = *evaluation.sqnr_db;
@@ -122,12 +110,20 @@ std::string Verdict(const Graph& graph, const Findings& findings) {
                        "25</code>.");
   std::string html = StrFormat(
       "<section id=verdict class=%s><strong>%s: %.1f dB</strong>\n<p>The SQNR "
-      "of the worst output against %s, on %d samples. The top class is the "
-      "same for %s of them.",
-      tone, title, db, Escaped(findings.reference_name), evaluation.samples,
-      Percent(*evaluation.agreement));
+      "of the worst output against %s, on %d samples.",
+      tone, title, db, Escaped(findings.reference_name), evaluation.samples);
+  if (evaluation.has_class_scores)
+    StrAppend(&html, " The top class is the same for ",
+              Percent(*evaluation.agreement), " of them.");
   if (evaluation.top1)
     StrAppend(&html, " Top-1 is ", Percent(*evaluation.top1), ".");
+  if (const LayerError* worst = findings.WorstLayer();
+      worst != nullptr && db < kGoodDb) {
+    StrAppend(&html, " Most is lost in ", Escaped(worst->op), " '",
+              Escaped(worst->glob),
+              "'; the cheapest cure is the override <code>",
+              Escaped(worst->Cure()), "</code>.");
+  }
   StrAppend(&html, advice, "</p>\n");
   for (const std::string& warning : evaluation.warnings) {
     StrAppend(&html, "<p><b>Warning:</b> ", Escaped(warning), ".</p>\n");
@@ -166,7 +162,7 @@ std::string WorstLayers(const std::vector<LayerError>& layers) {
   for (const LayerError* layer : worst) {
     rows.push_back({Escaped(layer->glob), Escaped(layer->op),
                     Db(layer->isolated), Percent(layer->clipped),
-                    StrCat("<code>", Escaped(OverrideFor(*layer)), "</code>")});
+                    StrCat("<code>- ", Escaped(layer->Cure()), "</code>")});
   }
   return Heading(
              "Worst layers",

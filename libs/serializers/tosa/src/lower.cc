@@ -43,8 +43,9 @@ class Walker {
  public:
   Walker(Version version, const WriteMessages& messages)
       : program_{version}, messages_(messages) {
-    for (const auto add : {AddLayerConverters, AddMathConverters,
-                           AddMovementConverters, AddScalingConverters}) {
+    for (const auto add :
+         {AddLayerConverters, AddMathConverters, AddMovementConverters,
+          AddNormConverters, AddScalingConverters}) {
       add(converters_);
     }
   }
@@ -246,6 +247,9 @@ class Walker {
   Converters converters_;
   const Limits limits_ = {
       {"conv2d_transpose", TakesTransposedConv},
+      {"instance_norm", TakesNorm},
+      {"layer_norm", TakesNorm},
+      {"rms_norm", TakesNorm},
       {"softmax", [](const Node& node) { return !IsFloat(node.scalar()); }}};
   UniqueNames block_names_;
 };

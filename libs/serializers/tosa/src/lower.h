@@ -54,10 +54,12 @@ using Converters = std::map<std::string, Converter>;
 void AddLayerConverters(Converters& converters);
 void AddMathConverters(Converters& converters);
 void AddMovementConverters(Converters& converters);
+void AddNormConverters(Converters& converters);
 void AddScalingConverters(Converters& converters);
 
 // Whether TRANSPOSE_CONV2D does what a conv2d_transpose does.
 bool TakesTransposedConv(const Node& node);
+bool TakesNorm(const Node& node);
 
 // Applies the node's fused clip or requantization, if it has one. `raw` holds
 // the channels from `first_channel` on.

@@ -20,7 +20,8 @@ absl::StatusOr<Statistics> Obtain(const Graph& graph, const Options& options,
   const std::vector<std::string> files = options.StringList("load");
   if (files.empty()) {
     QMILL_REQUIRE(context.data != nullptr && context.data->size() > 0,
-                  "a float model needs calibration data; pass some with -c");
+                  "a float model needs calibration data; pass some with -c, or "
+                  "use -p dynamic, which needs none");
     const bool with_bins = options.Has("save") ||
                            (method != "minmax" && method != "moving_average");
     return Statistics::Gather(graph, with_bins, context);

@@ -40,22 +40,47 @@ double LeastSquaresScale(Filter filter, double unclipped, float limit) {
   return best;
 }
 
-// The least scale at which the weights fit their type and the sum its budget.
-double LeastScale(Filter filter, double bias, ScalarType type,
-                  const TensorType& input) {
+// The largest integer of a weight. Only rows of even depth are read in pairs.
+int LimitOf(const Scheme& scheme, int64_t depth) {
+  const bool halves = scheme.headroom == Headroom::kSevenBits ||
+                      (scheme.headroom == Headroom::kPairs && depth % 2 != 0);
+  return halves ? 63 : IntegerRangeOf(scheme.weights).max;
+}
+
+// The least scale at which the weights fit their type.
+double ScaleToFit(Filter filter, const Scheme& scheme, int64_t depth) {
   float largest = 0;
-  double total = 0;
-  for (const float weight : filter) {
+  for (const float weight : filter)
     largest = std::max(largest, std::fabs(weight));
-    total += std::fabs(weight);
-  }
-  const double limit = IntegerRangeOf(type).max;
+  const double limit = LimitOf(scheme, depth);
+  if (scheme.weights == ScalarType::kInt4)
+    return LeastSquaresScale(filter, largest / limit, limit);
+  float largest_pair = 0;
+  for (size_t i = 1; scheme.headroom == Headroom::kPairs && i < filter.size();
+       i += 2)
+    largest_pair = std::max(largest_pair, std::fabs(filter[i - 1] + filter[i]));
+  // Rounding may add a step to each of the two.
+  return std::max(largest / limit, largest_pair / 126.0);
+}
+
+// The least scale at which the sum keeps to its budget.
+double ScaleToSum(Filter filter, double bias, const TensorType& input) {
+  double total = 0;
+  for (const float weight : filter) total += std::fabs(weight);
   const bool sums_in_int32 = input.scalar != ScalarType::kInt16;
-  return std::max({type == ScalarType::kInt4
-                       ? LeastSquaresScale(filter, largest / limit, limit)
-                       : largest / limit,
-                   sums_in_int32 ? total * 255 / kSumBudget : 0,
-                   std::fabs(bias) / input.quantization.scale() / kSumBudget});
+  return std::max(sums_in_int32 ? total * 255 / kSumBudget : 0,
+                  std::fabs(bias) / input.quantization.scale() / kSumBudget);
+}
+
+// From the least scale of each filter, to those that the scheme allows.
+Floats AllowedScales(Floats scales, const Scheme& scheme) {
+  // A channel of zeros is exact at any scale, so it takes an ordinary one.
+  const double widest = scales.empty() ? 0 : std::ranges::max(scales);
+  std::ranges::replace(scales, 0.0, widest > 0 ? widest : 1.0 / 127);
+  if (!scheme.per_channel && !scales.empty())
+    scales = {std::ranges::max(scales)};
+  for (double& scale : scales) scale = scheme.RoundScale(scale);
+  return scales;
 }
 
 // Widens each scale until the ratio to the output is a power of two. Gives
@@ -196,8 +221,11 @@ class LayerQuantizer {
     if (scheme_.replays_data()) {
       QMILL_ASSIGN_OR_RETURN(
           const Floats shifts,
-          FitLayer(layer_, setting_.seen, scheme_.fit_weights, setting_.threads,
-                   result_.weights));
+          FitLayer(layer_, setting_.seen,
+                   scheme_.fit_weights
+                       ? LimitOf(scheme_, exact_.type().channels())
+                       : 0,
+                   setting_.threads, result_.weights));
       for (int64_t f = 0; f < filters_; ++f) bias_[f] += shifts[f];
     }
     StoreBias();
@@ -213,17 +241,11 @@ class LayerQuantizer {
     Floats scales(filters_);
     QMILL_RETURN_IF_ERROR(ParallelFor(filters_, threads_, [&](int, int64_t f) {
       scales[f] =
-          LeastScale(FilterAt(f), bias_[f], scheme_.weights, setting_.input);
+          std::max(ScaleToFit(FilterAt(f), scheme_, exact_.type().channels()),
+                   ScaleToSum(FilterAt(f), bias_[f], setting_.input));
       return absl::OkStatus();
     }));
-    // A channel of zeros is exact at any scale, so it takes an ordinary one.
-    const double widest = scales.empty() ? 0 : std::ranges::max(scales);
-    std::ranges::replace(scales, 0.0, widest > 0 ? widest : 1.0 / 127);
-    if (!scheme_.per_channel && !scales.empty()) {
-      scales = {std::ranges::max(scales)};
-    }
-    for (double& scale : scales) scale = scheme_.RoundScale(scale);
-    return scales;
+    return AllowedScales(std::move(scales), scheme_);
   }
 
   absl::Status RoundWeights() {
@@ -239,8 +261,8 @@ class LayerQuantizer {
     return ParallelFor(filters_, threads_, [&](int, int64_t f) {
       const float scale = result_.weights.type().quantization.scale(f);
       int8_t* rounded = result_.weights.mutable_data<int8_t>() + f * length_;
-      FilterRounding rounding(FilterAt(f), scale,
-                              IntegerRangeOf(scheme_.weights).max, rounded);
+      FilterRounding rounding(FilterAt(f), scale, LimitOf(scheme_, depth),
+                              rounded);
       if (scheme_.balanced) rounding.Balance(std::min(depth, length_));
       if (input) {
         const int64_t group = f * (std::ssize(input->mean) / depth) / filters_;
@@ -293,6 +315,31 @@ absl::StatusOr<Accumulator> QuantizeAccumulator(
     const Node& layer, const Scheme& scheme,
     const AccumulatorSetting& setting) {
   return LayerQuantizer(layer, scheme, setting).Run();
+}
+
+absl::StatusOr<Tensor> QuantizeWeights(const Tensor& exact,
+                                       const Scheme& scheme, int threads) {
+  const int64_t filters = exact.shape()[0];
+  const int64_t length = exact.size() / filters;
+  const int64_t depth = exact.type().channels();
+  const auto filter = [&](int64_t f) {
+    return Filter(exact.data<float>() + f * length, length);
+  };
+  Floats scales(filters);
+  for (int64_t f = 0; f < filters; ++f)
+    scales[f] = ScaleToFit(filter(f), scheme, depth);
+  scales = AllowedScales(std::move(scales), scheme);
+  Tensor weights({scheme.weights,
+                  exact.shape(),
+                  {scales, Ints(scales.size()), scheme.per_channel ? 0 : -1}});
+  QMILL_RETURN_IF_ERROR(ParallelFor(filters, threads, [&](int, int64_t f) {
+    FilterRounding rounding(filter(f), weights.type().quantization.scale(f),
+                            LimitOf(scheme, depth),
+                            weights.mutable_data<int8_t>() + f * length);
+    if (scheme.balanced) rounding.Balance(depth);
+    return absl::OkStatus();
+  }));
+  return weights;
 }
 
 }  // namespace qmill

@@ -32,6 +32,11 @@ struct AccumulatorSetting {
 absl::StatusOr<Accumulator> QuantizeAccumulator(
     const Node& layer, const Scheme& scheme, const AccumulatorSetting& setting);
 
+// Weights alone, with a scale for each index of their first axis. They must be
+// finite, and not empty.
+absl::StatusOr<Tensor> QuantizeWeights(const Tensor& exact,
+                                       const Scheme& scheme, int threads);
+
 }  // namespace qmill
 
 #endif  // QMILL_TRANSFORMS_QUANTIZE_ACCUMULATOR_H_

@@ -138,14 +138,15 @@ class GroupFit {
     }
   }
 
-  absl::Status Run(bool refit, Floats& bias_shifts) {
+  absl::Status Run(int limit, Floats& bias_shifts) {
+    limit_ = limit;
     const int64_t blocks = (length_ + kMostColumns - 1) / kMostColumns;
     const auto start = [&](int64_t block) { return block * length_ / blocks; };
     for (int64_t b = 0; b < blocks; ++b) {
       QMILL_RETURN_IF_ERROR(AddInputError(start(b), start(b + 1) - start(b)));
     }
     for (int64_t b = 0; b < blocks; ++b) {
-      QMILL_RETURN_IF_ERROR(Round(start(b), start(b + 1) - start(b), refit));
+      QMILL_RETURN_IF_ERROR(Round(start(b), start(b + 1) - start(b)));
     }
     const Floats energies = ColumnEnergies(missing_);
     const double count = patches_.size();
@@ -193,11 +194,11 @@ class GroupFit {
     return AddMissing(lost, means, ExactWeights(first, count));
   }
 
-  absl::Status Round(int64_t first, int64_t count, bool refit) {
+  absl::Status Round(int64_t first, int64_t count) {
     Matrix x = patches_.Gather(inputs_.quantized, first_column_ + first, count);
     const std::vector<float> means = Center(x);
     Matrix weights = ExactWeights(first, count);
-    if (refit) QMILL_RETURN_IF_ERROR(Refit(x, weights, first));
+    if (limit_ > 0) QMILL_RETURN_IF_ERROR(Refit(x, weights, first));
     for (int64_t c = 0; c < count; ++c) {
       const int8_t* from = rounded_.data<int8_t>() + WeightIndex(first + c, 0);
       for (int64_t f = 0; f < filters_; ++f) {
@@ -264,7 +265,6 @@ class GroupFit {
   // of those before it. Leaves the errors in `wanted`.
   void RoundToNearestPlanes(const Matrix& l, const Ints& order, int64_t first,
                             Matrix& wanted) {
-    const float limit = IntegerRangeOf(rounded_.scalar()).max;
     std::vector<float> aim;
     for (int64_t j = l.rows - 1; j >= 0; --j) {
       aim.assign(wanted[j], wanted[j] + filters_);
@@ -276,7 +276,7 @@ class GroupFit {
       for (int64_t f = 0; f < filters_; ++f) {
         if (std::isfinite(aim[f])) {
           to[f * length_] =
-              std::lrint(std::clamp(aim[f] / scales_[f], -limit, limit));
+              std::lrint(std::clamp(aim[f] / scales_[f], -limit_, limit_));
         }
         wanted[j][f] = to[f * length_] * scales_[f] - wanted[j][f];
       }
@@ -293,6 +293,7 @@ class GroupFit {
   const int64_t filters_;
   const int threads_;
   Tensor& rounded_;
+  float limit_ = 0;
   std::vector<float> scales_;
   // The float output less the quantized one, for each patch and filter, with
   // its mean apart.
@@ -303,7 +304,7 @@ class GroupFit {
 }  // namespace
 
 absl::StatusOr<Floats> FitLayer(const Node& layer, const LayerInputs& inputs,
-                                bool refit, int threads, Tensor& weights) {
+                                int limit, int threads, Tensor& weights) {
   Floats bias_shifts(weights.shape()[0]);
   // Without the facet, a layer may combine its inputs and weights in any way.
   if (layer.op().Find<FilterTaps>() == nullptr || weights.size() == 0 ||
@@ -316,7 +317,7 @@ absl::StatusOr<Floats> FitLayer(const Node& layer, const LayerInputs& inputs,
   QMILL_RETURN_IF_ERROR(ParallelFor(groups, threads, [&](int, int64_t group) {
     return GroupFit(layer, inputs, patches, group, weights.shape()[0] / groups,
                     groups == 1 ? threads : 1, weights)
-        .Run(refit, bias_shifts);
+        .Run(limit, bias_shifts);
   }));
   return bias_shifts;
 }

@@ -13,10 +13,11 @@ struct LayerInputs {
 };
 
 // Brings the output of a quantized convolution or dense layer closest to that
-// of the float `layer`, by least squares. With `refit`, it chooses the integers
-// of `weights` anew, in their scales. Gives what to add to each bias.
+// of the float `layer`, by least squares. With a `limit` other than 0, it
+// chooses the integers of `weights` anew, in their scales and within that
+// limit. Gives what to add to each bias.
 absl::StatusOr<Floats> FitLayer(const Node& layer, const LayerInputs& inputs,
-                                bool refit, int threads, Tensor& weights);
+                                int limit, int threads, Tensor& weights);
 
 }  // namespace qmill
 

@@ -7,7 +7,9 @@
 #include "qmill/analysis/counts.h"
 #include "qmill/ir/file.h"
 #include "quantize/quantize.h"
+#include "quantize/scheme.h"
 #include "quantize/search.h"
+#include "quantize/sound.h"
 
 namespace qmill {
 namespace {
@@ -45,6 +47,17 @@ absl::StatusOr<bool> MixPrecisions(Graph& graph, const Options& options,
                 "the model is quantized already; give the float model, and use "
                 "this pass in place of quantize");
   QMILL_REQUIRE(options.Int("samples") > 0, "'samples' must be at least 1");
+  if (options.Bool("rotate"))
+    QMILL_RETURN_IF_ERROR(RotateCalibrated(graph, context));
+  QMILL_ASSIGN_OR_RETURN(const Scheme base, Scheme().With(options));
+  if ((options.Has("sound_db") || options.Bool("integer_only")) &&
+      !options.Has("max_top1_drop") && CanChooseFor(base, context)) {
+    QMILL_ASSIGN_OR_RETURN(graph, QuantizeSoundly(graph, options,
+                                                  {options.Float("target_db"),
+                                                   /*is_demanded=*/true},
+                                                  context));
+    return true;
+  }
   QMILL_ASSIGN_OR_RETURN(const Graph prepared, PrepareToQuantize(graph));
   QMILL_ASSIGN_OR_RETURN(
       Scorer scorer, Scorer::Make(prepared, options.Int("samples"), context));
@@ -52,6 +65,10 @@ absl::StatusOr<bool> MixPrecisions(Graph& graph, const Options& options,
                 "'max_top1_drop' needs labelled data; add an array 'y'");
   Goal goal{.types = options.StringList("types"),
             .probes = options.Int("probes")};
+  if (options.Bool("integer_only")) {
+    goal.keeps_types = true;
+    goal.KeepToIntegers();
+  }
   if (options.Has("target_db")) goal.target_db = options.Float("target_db");
   if (options.Has("max_top1_drop"))
     goal.max_top1_drop = options.Float("max_top1_drop");

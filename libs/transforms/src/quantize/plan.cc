@@ -94,6 +94,7 @@ class Planner {
     }
     KeepEndingsInFloat();
     KeepIdleMovesInFloat();
+    for (const Node* node : graph_.nodes()) ChooseWeights(*node);
     return absl::OkStatus();
   }
 
@@ -123,17 +124,24 @@ class Planner {
 
   absl::Status Override(const Options& entry) {
     const std::string glob = entry.String("match");
-    QMILL_REQUIRE(!glob.empty(), "an override needs 'match'");
-    const bool is_pattern = glob.find_first_of("*?[\\") != std::string::npos;
+    const std::string op = entry.String("op");
+    QMILL_REQUIRE(!glob.empty() || !op.empty(),
+                  "an override needs 'match' or 'op'");
+    const bool is_pattern =
+        glob.empty() || glob.find_first_of("*?[\\") != std::string::npos;
     const bool sets_type = entry.Has("activations");
     bool matched = false;
     for (const Node* node : is_pattern ? matchable_ : by_name_[glob]) {
-      if (!MatchesGlob(*node, glob)) continue;
+      if ((!glob.empty() && !MatchesGlob(*node, glob)) ||
+          (!op.empty() && !node->Is(op)))
+        continue;
       QMILL_ASSIGN_OR_RETURN(Of(*node).scheme, Of(*node).scheme.With(entry));
       overridden_[node->index()] = overridden_[node->index()] || sets_type;
       matched = true;
     }
     if (matched) return absl::OkStatus();
+    QMILL_REQUIRE(op.empty(), "an override matches nothing: there is no ", op,
+                  glob.empty() ? "" : " named ", glob);
     std::vector<std::string> names;
     for (const Node* node : matchable_) {
       names.insert(names.end(), node->sources().begin(), node->sources().end());
@@ -164,6 +172,30 @@ class Planner {
     Of(node).rule = scheme.is_integer() ? node.op().Find<QuantRule>() : nullptr;
     if (std::string why = Obstacle(node, scheme); !why.empty()) {
       LeaveInFloat(node, std::move(why));
+    }
+  }
+
+  void ChooseWeights(const Node& node) {
+    NodePlan& plan = Of(node);
+    const Scheme& scheme = plan.scheme;
+    if (!GivesFloat(node) || (plan.rule == nullptr && !scheme.weights_only))
+      return;
+    const auto can_round = [&](size_t i) {
+      return i < node.operands().size() &&
+             node.operand(i).constant() != nullptr &&
+             GivesFloat(node.operand(i)) &&
+             node.operand(i).tensor().elements() > 0 &&
+             IsFinite(&node.operand(i));
+    };
+    const auto* rows = node.op().Find<RowScaled>();
+    const auto* rule = node.op().Find<QuantRule>();
+    if (scheme.row_scales && rows != nullptr && can_round(rows->weights) &&
+        rows->suits(node, scheme.activations)) {
+      plan.row_scaled = rows;
+      plan.why_float.clear();
+    } else {
+      plan.stores_integers = scheme.weights_only && rule != nullptr &&
+                             rule->kind == Kind::kAccumulate && can_round(1);
     }
   }
 
@@ -240,10 +272,20 @@ bool FollowsItsOperand(const Node& node) {
 
 std::vector<OptionSpec> Plan::OverrideSpecs() {
   std::vector<OptionSpec> specs = Scheme::OptionSpecs(false);
-  specs.insert(specs.begin(),
-               {"match", OptionKind::kString, "",
-                "A shell pattern for names in the source model"});
+  specs.insert(
+      specs.begin(),
+      {{"match", OptionKind::kString, "",
+        "A shell pattern for names in the source model"},
+       {"op", OptionKind::kString, "", "Only the layers of this operator"}});
   return specs;
+}
+
+absl::StatusOr<Options> Plan::MakeOverride(
+    const std::vector<std::pair<std::string, std::string>>& fields) {
+  OptionText text;
+  for (const auto& [key, value] : fields)
+    text.items.push_back(OptionText::Scalar(key, value));
+  return Options::Parse(OverrideSpecs(), text);
 }
 
 absl::StatusOr<Plan> Plan::Make(const Graph& graph, const Options& options,

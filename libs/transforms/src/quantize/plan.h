@@ -2,6 +2,7 @@
 #define QMILL_TRANSFORMS_QUANTIZE_PLAN_H_
 
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "qmill/ir/facets.h"
@@ -13,6 +14,10 @@ struct NodePlan {
   Scheme scheme;
   // Set for every node that is to be an integer operator.
   const QuantRule* rule = nullptr;
+  // Set if the node is built in that form instead.
+  const RowScaled* row_scaled = nullptr;
+  // Whether a float layer reads its weights from integers.
+  bool stores_integers = false;
   // Set for a float operator that stays in float32.
   std::string why_float;
   std::vector<const Node*> users;
@@ -31,6 +36,9 @@ struct Plan {
   static absl::StatusOr<Plan> Make(const Graph& graph, const Options& options,
                                    absl::Span<const Options> overrides = {});
   static std::vector<OptionSpec> OverrideSpecs();
+  static absl::StatusOr<Options> MakeOverride(
+      const std::vector<std::pair<std::string, std::string>>& fields);
+
   const NodePlan& operator[](const Node& node) const {
     return nodes[node.index()];
   }

@@ -10,6 +10,7 @@
 #include "qmill/ir/lookup_table.h"
 #include "qmill/ir/operators.h"
 #include "quantize/accumulator.h"
+#include "quantize/check_fit.h"
 #include "quantize/exact_values.h"
 #include "quantize/masks.h"
 #include "quantize/plan.h"
@@ -240,19 +241,48 @@ class Quantizer {
     return builder_.Add(std::move(spec));
   }
 
+  // Only the weights of a product that is taken in integers need headroom.
+  NodeOr IntegerWeights(const Node& node, size_t i) {
+    const NodePlan& plan = plan_[node];
+    Scheme scheme = plan.scheme;
+    if (plan.stores_integers || node.op().Find<CountMacs>() == nullptr)
+      scheme.headroom = Headroom::kNone;
+    QMILL_ASSIGN_OR_RETURN(
+        Tensor weights,
+        QuantizeWeights(*node.operand(i).constant(), scheme, context_.threads));
+    const NodeOr stored = builder_.Constant(std::move(weights));
+    return plan.stores_integers
+               ? builder_.Dequantize(stored, scheme.activations, /*backend=*/"")
+               : stored;
+  }
+
   NodeOr Build(const Node& node) {
     const NodePlan& plan = plan_[node];
     NodeSpec spec = node.spec();
     spec.annotations.erase(kChannelsAnnotation);
-    for (size_t i = 0; i < spec.operands.size(); ++i) {
-      QMILL_ASSIGN_OR_RETURN(spec.operands[i], Operand(node, i));
+    const int weights = plan.row_scaled        ? plan.row_scaled->weights
+                        : plan.stores_integers ? 1
+                                               : -1;
+    for (int i = 0; i < std::ssize(spec.operands); ++i) {
+      if (i != weights) {
+        QMILL_ASSIGN_OR_RETURN(spec.operands[i], Operand(node, i));
+      }
     }
     builder_.SetSources(node.sources());
-    if (plan.rule != nullptr) {
+    if (weights >= 0) {
+      QMILL_ASSIGN_OR_RETURN(spec.operands[weights],
+                             IntegerWeights(node, weights));
+    }
+    if (plan.rule != nullptr || plan.row_scaled != nullptr) {
       const int64_t first_new = builder_.size();
-      QMILL_ASSIGN_OR_RETURN(const Node* made,
-                             BuildInteger(node, spec.operands));
-      QMILL_REQUIRE(made != nullptr && !made->tensor().quantization.empty(),
+      QMILL_ASSIGN_OR_RETURN(
+          const Node* made,
+          plan.row_scaled
+              ? plan.row_scaled->build(node, plan.scheme.activations,
+                                       spec.operands, builder_)
+              : BuildInteger(node, spec.operands));
+      QMILL_REQUIRE(made != nullptr && (plan.rule == nullptr ||
+                                        !made->tensor().quantization.empty()),
                     "its quantization rule gave no quantized node");
       // The name of a wide value goes to its first requantization.
       if (made->index() >= first_new) {
@@ -305,14 +335,33 @@ class Quantizer {
   std::vector<Value> values_;
 };
 
+bool KeepsActivationsInFloat(const Options& options) {
+  const auto keeps = [](const Options& entry) {
+    return !entry.Has("activations") ||
+           entry.String("activations").starts_with("float");
+  };
+  return keeps(options) &&
+         std::ranges::all_of(options.Records("overrides"), keeps);
+}
+
 absl::StatusOr<bool> Quantize(Graph& graph, const Options& options,
                               PassContext& context) {
   if (IsQuantized(graph)) return false;
-  if (options.Has("sound_db")) {
-    QMILL_ASSIGN_OR_RETURN(graph, QuantizeSoundly(graph, options, context));
+  if (options.Bool("rotate"))
+    QMILL_RETURN_IF_ERROR(RotateCalibrated(graph, context));
+  if (options.Has("sound_db") || options.Bool("check_fit")) {
+    QMILL_ASSIGN_OR_RETURN(
+        graph,
+        options.Bool("check_fit")
+            ? QuantizeAndCheckFit(graph, options, context)
+            : QuantizeSoundly(graph, options, {.db = options.Float("sound_db")},
+                              context));
     return true;
   }
-  QMILL_ASSIGN_OR_RETURN(const Graph prepared, PrepareToQuantize(graph));
+  // Float operators are faster whole.
+  QMILL_ASSIGN_OR_RETURN(const Graph prepared, KeepsActivationsInFloat(options)
+                                                   ? InlineRegions(graph)
+                                                   : PrepareToQuantize(graph));
   QMILL_ASSIGN_OR_RETURN(const Plan plan, Plan::Make(prepared, options));
   for (const Node* join : plan.lossy_joins) {
     context.warn(absl::StrCat(
@@ -336,6 +385,17 @@ absl::StatusOr<bool> OpenToQuantize(Graph& graph) {
                   "it is quantized as its pieces");
     return absl::OkStatus();
   });
+}
+
+absl::Status RotateCalibrated(Graph& graph, PassContext context) {
+  const bool had_ranges =
+      std::ranges::count(graph.nodes(), NodeStatus::kCalibrated,
+                         &Node::status) > 0;
+  // The first calibration has said it all.
+  context.warn = [](absl::string_view) {};
+  QMILL_ASSIGN_OR_RETURN(const bool rotated, RunPass("rotate", graph, context));
+  return rotated && had_ranges ? RunPass("calibrate", graph, context).status()
+                               : absl::OkStatus();
 }
 
 absl::StatusOr<Graph> PrepareToQuantize(const Graph& graph) {
@@ -370,6 +430,14 @@ PassDef QuantizePass() {
   options.push_back(
       {"sound_db", OptionKind::kFloat, "",
        "If int8 falls short of this SQNR, rotate and raise layers"});
+  options.push_back(
+      {"check_fit", OptionKind::kBool, "false",
+       "Keep fitted weights only if samples that they did not see agree"});
+  options.push_back({"rotate", OptionKind::kBool, "false",
+                     "First run the pass rotate, and calibrate again"});
+  options.push_back(
+      {"integer_only", OptionKind::kBool, "false",
+       "A search raises layers only as far as integer targets follow"});
   options.push_back({"save", OptionKind::kString, "",
                      "A file for the overrides that a search chose"});
   options.push_back({.name = "overrides",

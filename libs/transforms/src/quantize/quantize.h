@@ -9,6 +9,9 @@ namespace qmill {
 // Decomposes the nodes that have no QuantRule, and no range yet.
 absl::StatusOr<bool> OpenToQuantize(Graph& graph);
 
+// Runs `rotate`, and then finds the ranges anew if the graph had any.
+absl::Status RotateCalibrated(Graph& graph, PassContext context);
+
 // The flat float graph that QuantizeGraph takes.
 absl::StatusOr<Graph> PrepareToQuantize(const Graph& graph);
 

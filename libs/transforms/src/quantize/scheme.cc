@@ -39,8 +39,8 @@ std::vector<OptionSpec> Scheme::OptionSpecs(bool with_defaults) {
       {"weights",
        OptionKind::kString,
        "",
-       "The type of weights: int8 or int4 for integer activations, else theirs",
-       {"int8", "int4", "bfloat16", "float32", "float"}},
+       "The type of weights; int8 with integer activations, else theirs",
+       {"int8", "int8_pairs", "int7", "int4", "bfloat16", "float32", "float"}},
       {"symmetric", OptionKind::kBool, "false",
        "Activations have zero point 0, as int16 always has"},
       {"per_channel", OptionKind::kBool, "true",
@@ -50,6 +50,9 @@ std::vector<OptionSpec> Scheme::OptionSpecs(bool with_defaults) {
        "Weights are rounded so that a filter's errors cancel, not to nearest"},
       {"fit_weights", OptionKind::kBool, "false",
        "Weights and biases are fitted to the float layer's output on the data"},
+      {"row_scales", OptionKind::kBool, "false",
+       "Rows of embedding tables, and of float inputs of dense layers, have "
+       "scales of their own"},
       {"keep_type", OptionKind::kBool, "false",
        "A layer gives the type that it takes, as TFLite needs"},
       {"bias_correction",
@@ -69,18 +72,25 @@ std::vector<OptionSpec> Scheme::OptionSpecs(bool with_defaults) {
 absl::StatusOr<Scheme> Scheme::With(const Options& options) const {
   const auto type_of = [&](const char* option) {
     const std::string name = options.String(option);
+    if (name == "int7" || name == "int8_pairs") return ParseScalarType("int8");
     return ParseScalarType(name == "float" ? "float32" : name);
   };
   Scheme scheme = *this;
   if (options.Has("activations")) {
     QMILL_ASSIGN_OR_RETURN(scheme.activations, type_of("activations"));
+    // A float layer ignores the integer weights that were named for others.
+    scheme.weights_only = false;
   }
   if (options.Has("weights")) {
     QMILL_ASSIGN_OR_RETURN(const ScalarType weights, type_of("weights"));
-    // Float layers ignore the integer weights that a pipeline names for others.
     QMILL_REQUIRE(!IsFloat(weights) || weights == scheme.activations,
                   NameOf(weights), " weights need activations of that type");
+    const std::string name = options.String("weights");
     if (!IsFloat(weights)) scheme.weights = weights;
+    scheme.weights_only = !IsFloat(weights) && !scheme.is_integer();
+    scheme.headroom = name == "int7"         ? Headroom::kSevenBits
+                      : name == "int8_pairs" ? Headroom::kPairs
+                                             : Headroom::kNone;
   }
   if (options.Has("bias_correction")) {
     const std::string kind = options.String("bias_correction");
@@ -93,6 +103,7 @@ absl::StatusOr<Scheme> Scheme::With(const Options& options) const {
         std::pair("per_channel", &scheme.per_channel),
         std::pair("power_of_two", &scheme.power_of_two),
         std::pair("fit_weights", &scheme.fit_weights),
+        std::pair("row_scales", &scheme.row_scales),
         std::pair("keep_type", &scheme.keeps_type),
         std::pair("balanced_rounding", &scheme.balanced)}) {
     if (options.Has(name)) *flag = options.Bool(name);

@@ -10,10 +10,21 @@ namespace qmill {
 
 enum class BiasCorrection : uint8_t { kNone, kPlain, kIterative };
 
+// What keeps int8 weights from saturating a multiply of byte pairs in 16 bits.
+enum class Headroom : uint8_t {
+  kNone,
+  kSevenBits,
+  kPairs,  // The sum of each two neighbours is within +-128.
+};
+
 // How one node is to be quantized.
 struct Scheme {
   ScalarType activations = ScalarType::kInt8;
-  ScalarType weights = ScalarType::kInt8;  // With integer activations.
+  ScalarType weights = ScalarType::kInt8;
+  Headroom headroom = Headroom::kNone;
+  // Whether the weights are integers although the activations are not.
+  bool weights_only = false;
+  bool row_scales = false;
   bool symmetric = false;
   bool per_channel = true;
   bool power_of_two = false;

@@ -1,11 +1,14 @@
 #include "quantize/search.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
+#include <map>
 #include <numeric>
 
 #include "absl/strings/str_format.h"
 #include "internal/excerpt.h"
+#include "qmill/analysis/counts.h"
 #include "quantize/plan.h"
 #include "quantize/quantize.h"
 
@@ -22,6 +25,8 @@ struct Level {
 struct Layer {
   std::string glob;
   double work;
+  // Its operator, if all nodes of that are layers of the search.
+  std::string op;
 };
 
 // For each layer, an index of the levels.
@@ -33,15 +38,6 @@ double WorkOf(const Node& node) {
   const auto* macs = node.op().Find<CountMacs>();
   return 1 + kMacsPerElement * node.tensor().elements() +
          (macs != nullptr ? macs->count(node) : 0);
-}
-
-absl::StatusOr<Options> MakeOverride(
-    const std::vector<std::pair<std::string, std::string>>& fields) {
-  OptionText text;
-  for (const auto& [key, value] : fields) {
-    text.items.push_back(OptionText::Scalar(key, value));
-  }
-  return Options::Parse(Plan::OverrideSpecs(), text);
 }
 
 class Search {
@@ -87,8 +83,12 @@ class Search {
       return std::pair(node->op().name(), node->index());
     });
     const std::vector<std::string> globs = GlobsOfNodes(graph_);
+    std::map<std::string, int64_t> others = CountOps(graph_);
+    for (const Node* node : nodes) --others[node->op().name()];
     for (const Node* node : nodes) {
-      layers_.push_back({globs[node->index()], WorkOf(*node)});
+      const std::string& op = node->op().name();
+      layers_.push_back(
+          {globs[node->index()], WorkOf(*node), others[op] == 0 ? op : ""});
     }
 
     const bool is_int4 = plan.base.weights == ScalarType::kInt4;
@@ -107,28 +107,41 @@ class Search {
     return absl::OkStatus();
   }
 
+  // With `as_kind`, for all the layers of its operator.
   absl::Status Assign(const Layer& layer, const Level& level,
-                      std::vector<Options>& overrides) const {
+                      std::vector<Options>& overrides,
+                      bool as_kind = false) const {
     std::vector<std::pair<std::string, std::string>> fields = {
-        {"match", layer.glob}, {"activations", level.type}};
+        {as_kind ? "op" : "match", as_kind ? layer.op : layer.glob},
+        {"activations", level.type}};
     if (names_weights_ && &level != levels_.data() &&
         level.type.starts_with("int")) {
       fields.emplace_back("weights", "int8");
     }
-    QMILL_ASSIGN_OR_RETURN(overrides.emplace_back(), MakeOverride(fields));
+    QMILL_ASSIGN_OR_RETURN(overrides.emplace_back(),
+                           Plan::MakeOverride(fields));
     return absl::OkStatus();
   }
 
   absl::StatusOr<std::vector<Options>> OverridesOf(const Choice& choice) const {
     std::vector<Options> overrides;
-    for (size_t i = 0; i < choice.size(); ++i) {
-      if (choice[i] == 0) continue;
-      if (overrides.empty() && goal_.keeps_types) {
-        QMILL_ASSIGN_OR_RETURN(
-            overrides.emplace_back(),
-            MakeOverride({{"match", "*"}, {"keep_type", "true"}}));
+    if (goal_.keeps_types &&
+        std::ranges::count(choice, 0) < std::ssize(choice)) {
+      QMILL_ASSIGN_OR_RETURN(
+          overrides.emplace_back(),
+          Plan::MakeOverride(
+              {{"match", "*"}, {"keep_type", "true"}, {"row_scales", "true"}}));
+    }
+    for (size_t first = 0, end = 0; first < choice.size(); first = end) {
+      bool as_kind = !layers_[first].op.empty();
+      for (; end < choice.size() && layers_[end].op == layers_[first].op; ++end)
+        as_kind = as_kind && choice[end] == choice[first];
+      as_kind = as_kind && end - first > 1;
+      for (size_t i = first; i < (as_kind ? first + 1 : end); ++i) {
+        if (choice[i] == 0) continue;
+        QMILL_RETURN_IF_ERROR(
+            Assign(layers_[i], levels_[choice[i]], overrides, as_kind));
       }
-      QMILL_RETURN_IF_ERROR(Assign(layers_[i], levels_[choice[i]], overrides));
     }
     return overrides;
   }
@@ -165,9 +178,9 @@ class Search {
     // Fitting the weights for each probe would take too long.
     std::vector<Options> overrides(1);
     QMILL_ASSIGN_OR_RETURN(overrides[0],
-                           MakeOverride({{"match", "*"},
-                                         {"fit_weights", "false"},
-                                         {"bias_correction", "plain"}}));
+                           Plan::MakeOverride({{"match", "*"},
+                                               {"fit_weights", "false"},
+                                               {"bias_correction", "plain"}}));
     for (size_t i = 0; i < layers_.size(); ++i) {
       QMILL_RETURN_IF_ERROR(
           Assign(layers_[i], i >= first && i < end ? level : exact, overrides));
@@ -248,9 +261,11 @@ class Search {
       }
       return choice;
     };
-    for (int64_t low = 0, high = std::ssize(prices); low < high;) {
+    for (int64_t low = 0, high = std::ssize(prices), tries = 0; low < high;) {
       const int64_t middle = std::midpoint(low, high);
       Choice choice = choice_at(prices[middle] * (1 - 1e-6));
+      context_.progress("trying choices", tries++,
+                        std::bit_width(prices.size()) + 1);
       if (choice != best.choice) {
         QMILL_ASSIGN_OR_RETURN(Outcome tried, Try(std::move(choice)));
         if (!goal_.IsMetBy(tried.score)) {
@@ -261,6 +276,7 @@ class Search {
       }
       low = middle + 1;
     }
+    context_.progress("trying choices", 1, 1);
     return best;
   }
 
@@ -292,6 +308,11 @@ class Search {
 };
 
 }  // namespace
+
+void Goal::KeepToIntegers() {
+  std::erase_if(
+      types, [](const std::string& type) { return !type.starts_with("int"); });
+}
 
 bool Goal::IsMetBy(const Score& score, double spare_db) const {
   return (!target_db || score.assured_db >= *target_db + spare_db) &&

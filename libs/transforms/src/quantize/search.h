@@ -23,6 +23,7 @@ struct Goal {
   // Whether types change only between layers, so that every format takes them.
   bool keeps_types = false;
 
+  void KeepToIntegers();
   bool IsMetBy(const Score& score, double spare_db = 0) const;
 };
 

@@ -35,7 +35,7 @@ void LookUp(const uint8_t* table, const uint8_t* in, int64_t count,
       lower += hn::TableLookupBytesOr0(differences[row], index);
       upper += hn::TableLookupBytesOr0(differences[8 + row], index);
       index -= hn::Set(d, 16);
-      asm("" : "+x"(index.raw), "+x"(lower.raw), "+x"(upper.raw));
+      asm("" : "+v"(index.raw), "+v"(lower.raw), "+v"(upper.raw));
     }
     // Such a mask looks at the top bit alone.
     StoreFirst(hn::IfThenElse(hn::MaskFromVec(x), upper, lower), count - i,

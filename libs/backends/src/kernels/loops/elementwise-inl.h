@@ -104,18 +104,36 @@ HWY_INLINE FloatVector Exponential(FloatVector x) {
                         hn::Exp(F32(), hn::Min(x, hn::Set(F32(), 104))));
 }
 
+// In half the steps, for x <= 0. It gives 0 below -80, so that no later product
+// is subnormal.
+HWY_INLINE FloatVector Decay(FloatVector x) {
+  const F32 d;
+  // Adding this leaves the nearest whole number in the low bits.
+  const FloatVector no_fraction = hn::Set(d, 0x1.8p23F);
+  const FloatVector shifted =
+      hn::MulAdd(x, hn::Set(d, 1.44269504F), no_fraction);
+  const FloatVector rest =
+      hn::MulAdd(shifted - no_fraction, hn::Set(d, -0.693147181F), x);
+  FloatVector series = hn::Set(d, 0.00829031F);
+  for (const float term : {0.0418979F, 0.166676F, 0.4999915F, 0.9999997F, 1.0F})
+    series = hn::MulAdd(series, rest, hn::Set(d, term));
+  const IntVector power =
+      hn::ShiftLeft<23>(hn::BitCast(I32(), shifted) + hn::Set(I32(), 127));
+  return hn::IfThenZeroElse(x < hn::Set(d, -80),
+                            series * hn::BitCast(d, power));
+}
+
 // The normal distribution function, by formula 7.1.26 of Abramowitz and Stegun.
 HWY_INLINE FloatVector NormalShare(FloatVector x) {
   const F32 d;
   const FloatVector one = hn::Set(d, 1);
   const FloatVector t =
       one / hn::MulAdd(hn::Abs(x), hn::Set(d, 0.23164189F), one);
-  FloatVector series = hn::Zero(d);
-  for (const float term : {0.5307027145F, -0.7265760135F, 0.7107068705F,
-                           -0.142248368F, 0.127414796F}) {
-    series = (series + hn::Set(d, term)) * t;
-  }
-  const FloatVector tail = series * Exponential(x * x * hn::Set(d, -0.5F));
+  FloatVector series = hn::Set(d, 0.5307027145F);
+  for (const float term :
+       {-0.7265760135F, 0.7107068705F, -0.142248368F, 0.127414796F})
+    series = hn::MulAdd(series, t, hn::Set(d, term));
+  const FloatVector tail = series * t * Decay(x * x * hn::Set(d, -0.5F));
   return hn::IfThenElse(x < hn::Zero(d), tail, one - tail);
 }
 

@@ -70,8 +70,10 @@ class Scaler<Rounding::kLine> {
     const FloatVector x = hn::ConvertTo(F32(), sums);
     const FloatVector y = hn::MulAdd(
         x, slope_, hn::IfNegativeThenElse(x, hn::Neg(intercept_), intercept_));
-#if HWY_TARGET == HWY_AVX2
     // Highway's own guards against an overflow that cannot happen here.
+#if HWY_TARGET == HWY_AVX3
+    return {_mm512_cvttps_epi32(y.raw)};
+#elif HWY_TARGET == HWY_AVX2
     return {_mm256_cvttps_epi32(y.raw)};
 #else
     return hn::ConvertTo(I32(), y);
@@ -92,7 +94,7 @@ HWY_INLINE bool HaveLines(const LaneRatios& ratios, int64_t first,
                                 hn::LoadU(F32(), &ratios.slope[second])));
 }
 
-// Saturating packs. On AVX2 each works within the halves of a vector, and
+// Saturating packs. On x86 each works within 16 bytes of a vector, and
 // RestoreOrder mends that.
 #if HWY_TARGET == HWY_NEON
 HWY_INLINE hn::Vec<I16> PackWords(IntVector a, IntVector b) {
@@ -103,6 +105,15 @@ HWY_INLINE auto PackBytes(int8_t, hn::Vec<I16> a, hn::Vec<I16> b) {
 }
 HWY_INLINE auto PackBytes(uint8_t, hn::Vec<I16> a, hn::Vec<I16> b) {
   return hn::Vec128<uint8_t>(vqmovun_high_s16(vqmovun_s16(a.raw), b.raw));
+}
+#elif HWY_TARGET == HWY_AVX3
+HWY_INLINE hn::Vec<I16> PackWords(IntVector a, IntVector b) {
+  return {_mm512_packs_epi32(a.raw, b.raw)};
+}
+template <typename T>
+HWY_INLINE hn::Vec512<T> PackBytes(T, hn::Vec<I16> a, hn::Vec<I16> b) {
+  return {std::is_signed_v<T> ? _mm512_packs_epi16(a.raw, b.raw)
+                              : _mm512_packus_epi16(a.raw, b.raw)};
 }
 #elif HWY_TARGET == HWY_AVX2
 HWY_INLINE hn::Vec<I16> PackWords(IntVector a, IntVector b) {
@@ -126,7 +137,15 @@ HWY_INLINE hn::Vec128<T> PackBytes(T, hn::Vec<I16> a, hn::Vec<I16> b) {
 
 template <typename V>
 HWY_INLINE V RestoreOrder(V packed) {
-#if HWY_TARGET == HWY_AVX2
+#if HWY_TARGET == HWY_AVX3
+  if constexpr (sizeof(hn::TFromV<V>) == 2) {
+    return {_mm512_permutexvar_epi64(_mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7),
+                                     packed.raw)};
+  }
+  return {_mm512_permutexvar_epi32(
+      _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15),
+      packed.raw)};
+#elif HWY_TARGET == HWY_AVX2
   if constexpr (sizeof(hn::TFromV<V>) == 2) {
     return {_mm256_permute4x64_epi64(packed.raw, 0b11'01'10'00)};
   }

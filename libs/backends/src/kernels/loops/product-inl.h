@@ -5,7 +5,7 @@
 template <typename V>
 HWY_INLINE void KeepInRegister([[maybe_unused]] V& vector) {
 #if HWY_ARCH_X86 && HWY_COMPILER_GCC_ACTUAL
-  asm volatile("" : "+x"(vector.raw));
+  asm volatile("" : "+v"(vector.raw));
 #endif
 }
 
@@ -15,6 +15,8 @@ struct PlainSums {
   using D = hn::ScalableTag<Lane>;
   using Sum = hn::Vec<D>;
   static constexpr int64_t kWeightBytes = kVectorBytes;
+  // Twelve sums, two weights, an input and a product fill 16 registers.
+  static constexpr bool kTakesSixRows = true;
 
   static HWY_INLINE Sum Start(const Lane* bias) { return hn::LoadU(D(), bias); }
   static HWY_INLINE Sum Finish(Sum sum, const Lane*) { return sum; }
@@ -48,6 +50,11 @@ struct PairSteps : PlainSums<int32_t> {
   static HWY_INLINE IntVector Finish(Sum sum, const Lane* bias) {
     return IntVector(vpaddq_s32(sum.val[0], sum.val[1])) +
            hn::LoadU(I32(), bias);
+  }
+#elif HWY_TARGET == HWY_AVX3
+  // This target is used only with VNNI.
+  static HWY_INLINE void Add(IntVector x, IntVector weights, Sum& sum) {
+    asm("vpdpwssd %2, %1, %0" : "+v"(sum.raw) : "v"(x.raw), "v"(weights.raw));
   }
 #else
   static HWY_INLINE void Add(IntVector x, IntVector weights, Sum& sum) {
@@ -92,8 +99,24 @@ struct QuadSteps : PlainSums<int32_t> {
           : "+x"(sum.raw)
           : "x"(x.raw), "x"(weights.raw));
     } else {
-      asm("vpdpbusd %2, %1, %0" : "+x"(sum.raw) : "x"(x.raw), "x"(weights.raw));
+      asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(x.raw), "v"(weights.raw));
     }
+  }
+};
+#endif
+
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_SSE4
+struct SmallQuadSteps : PlainSums<int32_t> {
+  // A register goes to the ones.
+  static constexpr bool kTakesSixRows = false;
+
+  static HWY_INLINE void Add(IntVector x, IntVector weights, Sum& sum) {
+#if HWY_TARGET == HWY_AVX2
+    const hn::Vec<I16> pairs{_mm256_maddubs_epi16(x.raw, weights.raw)};
+#else
+    const hn::Vec<I16> pairs{_mm_maddubs_epi16(x.raw, weights.raw)};
+#endif
+    PairSteps::Add(hn::BitCast(I32(), pairs), hn::Set(I32(), 0x10001), sum);
   }
 };
 #endif
@@ -219,10 +242,11 @@ HWY_NOINLINE void MultiplyAllRows(const PanelProduct& shared) {
   const PanelProduct product = shared;
   const Sink sink(product);
   int64_t row = 0;
-  // Twelve sums, two weights, an input and a product fill 16 registers. One or
-  // two rows alone are slow, so 7 and 8 are split otherwise.
-  for (; row + 9 <= product.rows || row + 6 == product.rows; row += 6) {
-    MultiplyRows<Steps, Depthwise, 6, Vectors>(product, row, sink);
+  // One or two rows alone are slow, so 7 and 8 are split otherwise.
+  if constexpr (Steps::kTakesSixRows) {
+    for (; row + 9 <= product.rows || row + 6 == product.rows; row += 6) {
+      MultiplyRows<Steps, Depthwise, 6, Vectors>(product, row, sink);
+    }
   }
   for (; row + 4 <= product.rows; row += 4) {
     MultiplyRows<Steps, Depthwise, 4, Vectors>(product, row, sink);
@@ -255,6 +279,12 @@ void MultiplyPanel(const PanelProduct& product) {
   }
   if (tile != nullptr) StoreTile(*product.epilogue, *tile);
 }
+
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_SSE4
+constexpr auto kMultiplySmallQuads = MultiplyPanel<SmallQuadSteps, false>;
+#else
+constexpr std::nullptr_t kMultiplySmallQuads = nullptr;
+#endif
 
 void MultiplyFewRows(const PanelProduct& product) {
   for (int64_t row = 0; row < product.rows; ++row) {

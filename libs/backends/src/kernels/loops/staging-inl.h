@@ -83,18 +83,18 @@ void StageQuads(const Staging& staging, const std::byte* image,
 void StageRowPairs(const Staging& shared, const std::byte* image,
                    int64_t first_row, int64_t count, std::byte* band) {
   const Staging staging = shared;
-  const auto zero_point = hn::Set(I16(), staging.zero_point);
   VisitNarrow(staging.element, [&]<typename T>(T) HWY_ATTR {
     // Wider vectors would interleave each of their halves on its own.
     const hn::CappedTag<T, std::min<int64_t>(2 * kLanes, 16 / sizeof(T))> d;
     constexpr int64_t kStep = hn::MaxLanes(d);
     const hn::Rebind<int16_t, decltype(d)> words;
+    const auto zero_point = hn::Set(words, staging.zero_point);
     const auto put = [&](auto pairs, int32_t* to) HWY_ATTR {
       auto* at = reinterpret_cast<int16_t*>(to);
       if constexpr (sizeof(T) == 1) {
         hn::StoreU(hn::PromoteTo(words, pairs) - zero_point, words, at);
       } else {
-        hn::StoreU(pairs - hn::Set(words, staging.zero_point), words, at);
+        hn::StoreU(pairs - zero_point, words, at);
       }
     };
     auto* to = reinterpret_cast<int32_t*>(band);

@@ -154,6 +154,20 @@ struct FloatForm {
 // Nothing for a float node, or if the facet is missing or gives nothing.
 QMILL_API std::optional<NodeSpec> FloatFormOf(const Node& node);
 
+// The form of a float node for the option `row_scales`. Its constant weights
+// become integers, with a scale for each index of their first axis.
+struct RowScaled {
+  static constexpr char kKey[] = "row_scaled/1";
+  // Which operand the weights are.
+  int weights = 1;
+  // Whether the node has such a form, with activations of that type.
+  std::function<bool(const Node&, ScalarType)> suits;
+  // The other operands are as in the float node. Integers may come out wide.
+  std::function<NodeOr(const Node& float_node, ScalarType,
+                       const std::vector<const Node*>& operands, GraphBuilder&)>
+      build;
+};
+
 // The C99 that computes one node. It may use <stdint.h> and <string.h>.
 struct CFunction {
   // Statements. The operands are the arrays x0, x1... and the result is y. With

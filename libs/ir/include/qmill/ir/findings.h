@@ -24,6 +24,9 @@ struct Evaluation {
   std::optional<double> agreement;
   // One for each input whose data is unlike what the model was calibrated on.
   std::vector<std::string> warnings;
+  // Whether the first output is a score for each class. Else `agreement` says
+  // little.
+  bool has_class_scores = true;
 };
 
 struct ErrorFigures {
@@ -39,7 +42,7 @@ struct Distribution {
 };
 
 // How far one layer of a quantized model is from the float model.
-struct LayerError {
+struct QMILL_API LayerError {
   // The node's name, operator and backend in the quantized model.
   std::string name;
   std::string op;
@@ -58,10 +61,13 @@ struct LayerError {
   double clipped = 0;
   // Its span includes `range`.
   Distribution float_values;
+
+  // The entry of `overrides` that raises the layer a step.
+  std::string Cure() const;
 };
 
 // A quantized model against its float model.
-struct Findings {
+struct QMILL_API Findings {
   // As the user knows the files.
   std::string model_name;
   std::string reference_name;
@@ -71,6 +77,9 @@ struct Findings {
   // By node index after InlineRegions: the working memory that is live.
   Ints live_bytes;
   int64_t weight_bytes = 0;
+
+  // By its own error. Null if there are no layers.
+  const LayerError* WorstLayer() const;
 };
 
 }  // namespace qmill

@@ -20,6 +20,8 @@ struct ReadOptions {
   // Called with the name of a plugin that the model needs and the registry
   // lacks. Give it to PluginLoader::LoadByName. If null, nothing is loaded.
   std::function<absl::Status(const std::string& name)> load_plugin;
+  // Told of the bytes that the model keeps in other files. It may be null.
+  std::function<void(int64_t bytes)> on_external_data;
 };
 
 struct ModelFile {

@@ -1,6 +1,7 @@
 #ifndef QMILL_IR_OPERATORS_H_
 #define QMILL_IR_OPERATORS_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -80,6 +81,21 @@ struct QMILL_API NormDivisor {
 
   int shift;
   int64_t deviation;
+};
+
+// How row_dense rounds a row of floats, from their largest size.
+struct RowScale {
+  static constexpr float kSteps = 127;
+  // What stands for the size of a row of zeros.
+  static constexpr float kLeastSize = 0x1p-100F;
+
+  static RowScale Of(float largest) {
+    const float size = std::max(largest, kLeastSize);
+    return {kSteps / size, size / kSteps};
+  }
+
+  float steps_per_unit;
+  float step;
 };
 
 // x, if the node is x with zeros in place of its NaNs; else the node.

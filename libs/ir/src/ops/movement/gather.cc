@@ -1,5 +1,9 @@
+#include <algorithm>
+#include <vector>
+
 #include "ops/common.h"
 #include "ops/movement/movement.h"
+#include "qmill/ir/requantization.h"
 
 namespace qmill {
 namespace {
@@ -37,6 +41,46 @@ bool GatherPasses(const Node& node, int64_t axis) {
   return node.Int("axis") != axis || node.operand(0).constant() != nullptr;
 }
 
+bool IsEmbedding(const Node& node, ScalarType activations) {
+  // A shorter row would save too little to pay for its scale.
+  constexpr int64_t kShortestRow = 16;
+  const TensorType& table = node.operand(0).tensor();
+  return node.Int("axis") == 0 && table.rank() == 2 &&
+         table.channels() >= kShortestRow &&
+         (activations == ScalarType::kFloat32 ||
+          activations == ScalarType::kInt16);
+}
+
+// Picks the integers and the scale of each row, and multiplies them.
+NodeOr BuildEmbedding(const Node& node, ScalarType activations,
+                      const Operands& operands, GraphBuilder& builder) {
+  const Tensor& table = *operands[0]->constant();
+  const auto pick = [&](const Tensor& from) {
+    return builder.Op("gather", {builder.Constant(from), operands[1]},
+                      node.spec().attributes);
+  };
+  const Quantization unit = Quantization::PerTensor(1);
+  const TensorType whole{table.scalar(), table.shape(), unit};
+  const NodeOr rows = pick(table.View(whole));
+  std::vector<float> scales(table.shape()[0]);
+  for (int64_t i = 0; i < std::ssize(scales); ++i)
+    scales[i] = table.type().quantization.scale(i);
+  TensorType column{activations, {table.shape()[0], 1}};
+  if (IsFloat(activations)) {
+    return builder.Op("mul", {builder.Dequantize(rows),
+                              pick(Tensor::FromReal(column, scales))});
+  }
+  column.quantization =
+      Quantization::PerTensor(std::ranges::max(scales) / INT16_MAX);
+  QMILL_ASSIGN_OR_RETURN(
+      const Requantization widen,
+      Requantization::Between(whole, {activations, {}, unit}));
+  return builder.Op(
+      "mul",
+      {builder.Requantize(rows, widen), pick(Tensor::FromReal(column, scales))},
+      {{"input_zero_points", Ints{0, 0}}}, column.quantization);
+}
+
 }  // namespace
 
 void AddGather(Registrar& registrar) {
@@ -46,6 +90,7 @@ void AddGather(Registrar& registrar) {
       .RequiredAttr("axis", 0, AttributeRole::kAxes)
       .Infer(InferGather)
       .Attach(Evaluate{EvaluateGather})
+      .Attach(RowScaled{0, IsEmbedding, BuildEmbedding})
       .Attach(AxisFlow{.passes = GatherPasses});
 }
 

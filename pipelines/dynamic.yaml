@@ -1,0 +1,5 @@
+description: integer weights and products, float between the layers; needs no calibration data
+passes:
+  - simplify
+  - rotate
+  - quantize: {activations: float, weights: int8_pairs, row_scales: true, balanced_rounding: false}
