@@ -70,8 +70,8 @@ def peers_of(path: Path, calib: list[Arrays], folder: Path) -> dict[str, Run]:
     import openvino
     from onnxruntime.quantization import quantize_dynamic
 
-    def in_openvino(model: Any) -> Run:
-        config = {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": "f32"}
+    def in_openvino(model: Any, **hints: str) -> Run:
+        config = {"INFERENCE_NUM_THREADS": 1, **hints}
         compiled = openvino.compile_model(model, "CPU", config)
         return lambda feed: np.asarray(compiled(feed)[0])
 
@@ -94,7 +94,9 @@ def peers_of(path: Path, calib: list[Arrays], folder: Path) -> dict[str, Run]:
     )
     return {
         "ORT float": in_onnx_runtime(path),
-        "OpenVINO float": in_openvino(path),
+        "OpenVINO float": in_openvino(path, INFERENCE_PRECISION_HINT="f32"),
+        # On a CPU that has bfloat16, it computes in that.
+        "OpenVINO default": in_openvino(path),
         "ORT dynamic": in_onnx_runtime(dynamic),
         "NNCF": in_openvino(eight_bits),
     }
@@ -165,7 +167,7 @@ def main() -> None:
         header = ["Model", "Default", "`dynamic`", "ORT float", "OpenVINO float"]
         ratios = ["Fastest sound peer / default", "ORT dynamic / `dynamic`"]
         print_table(
-            [*header, "ORT dynamic", "NNCF", *ratios, "Compile"],
+            [*header, "OpenVINO default", "ORT dynamic", "NNCF", *ratios, "Compile"],
             [row for row, _ in results],
         )
         mean = statistics.geometric_mean(ratio for _, ratio in results)

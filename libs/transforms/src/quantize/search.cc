@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "absl/strings/str_format.h"
+#include "calibrate/statistics.h"
 #include "internal/excerpt.h"
 #include "qmill/analysis/counts.h"
 #include "quantize/plan.h"
@@ -27,6 +28,8 @@ struct Layer {
   double work;
   // Its operator, if all nodes of that are layers of the search.
   std::string op;
+  // Of its input, if that is rotated; else 0.
+  double crest;
 };
 
 // For each layer, an index of the levels.
@@ -38,6 +41,17 @@ double WorkOf(const Node& node) {
   const auto* macs = node.op().Find<CountMacs>();
   return 1 + kMacsPerElement * node.tensor().elements() +
          (macs != nullptr ? macs->count(node) : 0);
+}
+
+// The largest value over the typical one: what a single scale has to span.
+double CrestOfRotation(const Node& x) {
+  const auto* range = x.Annotation<Floats>(annotation::kObserved);
+  const std::optional<ChannelProfile> profile = ChannelProfile::Of(x);
+  if (!x.Is("rotate") || range == nullptr || !profile) return 0;
+  std::vector<float> deviations = profile->deviation;
+  const auto median = deviations.begin() + std::ssize(deviations) / 2;
+  std::ranges::nth_element(deviations, median);
+  return (range->back() - range->front()) / (*median + 1e-30);
 }
 
 class Search {
@@ -58,6 +72,9 @@ class Search {
       QMILL_ASSIGN_OR_RETURN(best, RaiseAll(std::move(best)));
       if (goal_.IsMetBy(best.score)) {
         QMILL_ASSIGN_OR_RETURN(best, LowerMost(std::move(best)));
+        if (!goal_.returns_to_base) {
+          QMILL_ASSIGN_OR_RETURN(best, LowerRotated(std::move(best)));
+        }
       }
     }
     return Finish(std::move(best));
@@ -87,8 +104,9 @@ class Search {
     for (const Node* node : nodes) --others[node->op().name()];
     for (const Node* node : nodes) {
       const std::string& op = node->op().name();
-      layers_.push_back(
-          {globs[node->index()], WorkOf(*node), others[op] == 0 ? op : ""});
+      layers_.push_back({globs[node->index()], WorkOf(*node),
+                         others[op] == 0 ? op : "",
+                         CrestOfRotation(node->operand(0))});
     }
 
     const bool is_int4 = plan.base.weights == ScalarType::kInt4;
@@ -125,12 +143,14 @@ class Search {
 
   absl::StatusOr<std::vector<Options>> OverridesOf(const Choice& choice) const {
     std::vector<Options> overrides;
-    if (goal_.keeps_types &&
+    if (goal_.scales_rows &&
         std::ranges::count(choice, 0) < std::ssize(choice)) {
       QMILL_ASSIGN_OR_RETURN(
           overrides.emplace_back(),
           Plan::MakeOverride(
-              {{"match", "*"}, {"keep_type", "true"}, {"row_scales", "true"}}));
+              {{"match", "*"},
+               {"keep_type", goal_.keeps_types ? "true" : "false"},
+               {"row_scales", "true"}}));
     }
     for (size_t first = 0, end = 0; first < choice.size(); first = end) {
       bool as_kind = !layers_[first].op.empty();
@@ -277,6 +297,28 @@ class Search {
       low = middle + 1;
     }
     context_.progress("trying choices", 1, 1);
+    return best;
+  }
+
+  // Puts the rotated layers with the calmest inputs back on the first level:
+  // all, three quarters or half. Few batches judge a large model, hence the
+  // ease.
+  absl::StatusOr<Outcome> LowerRotated(Outcome best) {
+    constexpr double kEaseDb = 3;
+    std::vector<size_t> calmest;
+    for (size_t i = 0; i < layers_.size(); ++i) {
+      if (layers_[i].crest > 0) calmest.push_back(i);
+    }
+    std::ranges::stable_sort(calmest, {},
+                             [&](size_t i) { return layers_[i].crest; });
+    if (calmest.empty() || !goal_.IsMetBy(best.score, kEaseDb)) return best;
+    for (const size_t quarters : {4, 3, 2}) {
+      Choice choice = best.choice;
+      for (size_t i = 0; i < calmest.size() * quarters / 4; ++i)
+        choice[calmest[i]] = 0;
+      QMILL_ASSIGN_OR_RETURN(Outcome tried, Try(std::move(choice)));
+      if (goal_.IsMetBy(tried.score, kEaseDb)) return tried;
+    }
     return best;
   }
 

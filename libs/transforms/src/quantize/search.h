@@ -17,11 +17,12 @@ struct Goal {
   std::vector<std::string> types;
   // The most measurements of groups of layers, for each type.
   int64_t probes = 0;
-  // Whether a layer may go back to the first type, once all have had to leave
-  // it.
+  // Whether any layer may go back to the first type, once all have had to leave
+  // it. Else only those that read a rotation may, which takes few tries.
   bool returns_to_base = true;
   // Whether types change only between layers, so that every format takes them.
   bool keeps_types = false;
+  bool scales_rows = false;
 
   void KeepToIntegers();
   bool IsMetBy(const Score& score, double spare_db = 0) const;

@@ -52,18 +52,23 @@ class Chooser {
     if (!aim_.is_demanded && best.score.db >= aim_.db &&
         goal.IsMetBy(best.score, -kClearDb))
       return plain;
+    goal.keeps_types = goal.returns_to_base || first.db >= kRuinedDb;
     QMILL_ASSIGN_OR_RETURN(best, Search(held_out, goal));
 
-    // A model that returns to int8 has been lowered to just meet its goal.
+    // In a large model, only rotated layers return to int8.
     bool rotates = false;
     Graph rotated = graph_.Clone();
-    if (!goal.IsMetBy(best.score, goal.returns_to_base ? 0 : kClearDb)) {
+    if (!goal.IsMetBy(best.score) || !goal.returns_to_base) {
       QMILL_ASSIGN_OR_RETURN(rotates, RunPass("rotate", rotated, context_));
     }
     if (rotates) {
       QMILL_ASSIGN_OR_RETURN(Graph ranged, Ranged(rotated, data_.making));
       QMILL_ASSIGN_OR_RETURN(Raised better, Search(ranged, goal));
-      rotates = better.score.db > best.score.db + 1;
+      // Less would not pay for the rotations.
+      constexpr double kMostRaisedWork = 0.75;
+      rotates =
+          better.score.db > best.score.db + 1 ||
+          (!goal.returns_to_base && better.share_of_work < kMostRaisedWork);
       if (rotates) {
         best = std::move(better);
         held_out = std::move(ranged);
@@ -94,7 +99,8 @@ class Chooser {
               .types = {"int16"},
               .probes = is_small ? 32 : 16,
               .returns_to_base = is_small,
-              .keeps_types = true};
+              .keeps_types = true,
+              .scales_rows = true};
     if (!aim_.is_demanded) return goal;
     goal.types = options_.StringList("types");
     goal.KeepToIntegers();
