@@ -139,7 +139,10 @@ def build(
             f"-T{FIRMWARE / 'firmware.ld'}",
         ]
     main = FIRMWARE / "firmware.c"
-    call([*board.compiler, *WARNINGS, "-I.", main, *link, "-o", "firmware"], folder)
+    call(
+        [*board.compiler, *WARNINGS, "-I.", main, *link, "-lm", "-o", "firmware"],
+        folder,
+    )
 
 
 def section_bytes(path: Path, prefix: str) -> int:

@@ -111,8 +111,8 @@ def least_ms(run: Run, feed: Arrays) -> float:
     return 1000 * min(times)
 
 
-def transformer_row(name: str, folder: Path) -> tuple[list[object], float]:
-    """Also gives the speed against the fastest peer that is sound."""
+def transformer_row(name: str, folder: Path) -> tuple[list[object], list[float]]:
+    """Also gives the speed against the fastest sound peer, and without bfloat16."""
     from transformer_models import TRANSFORMERS
 
     model = TRANSFORMERS[name]
@@ -141,13 +141,16 @@ def transformer_row(name: str, folder: Path) -> tuple[list[object], float]:
         for peer, run in peers.items():
             times[peer].append(least_ms(run, unseen[0]))
     ms = {key: min(each) for key, each in times.items()}
-    ratio = min(ms[peer] for peer in peers if db[peer] >= SOUND_DB) / ms["qmill"]
+    sound = {peer: ms[peer] / ms["qmill"] for peer in peers if db[peer] >= SOUND_DB}
+    leads = [min(sound.values())]
+    sound.pop("OpenVINO default", None)
+    leads.append(min(sound.values()))
     cells = [
         f"{ms[key]:.0f} ms" + ("" if "float" in key else f", {db[key]:.1f} dB")
         for key in results
     ]
-    ratios = [f"{r:.2f}" for r in (ratio, ms["ORT dynamic"] / ms["dynamic"])]
-    return [name, *cells, *ratios, f"{seconds:.0f} s"], ratio
+    ratios = [f"{r:.2f}" for r in (*leads, ms["ORT dynamic"] / ms["dynamic"])]
+    return [name, *cells, *ratios, f"{seconds:.0f} s"], leads
 
 
 def main() -> None:
@@ -165,13 +168,15 @@ def main() -> None:
         names = arguments.models or ["minilm", "dinov2", "distilbert", "vit", "whisper"]
         results = [transformer_row(name, folder) for name in names]
         header = ["Model", "Default", "`dynamic`", "ORT float", "OpenVINO float"]
-        ratios = ["Fastest sound peer / default", "ORT dynamic / `dynamic`"]
+        leads = ["Fastest sound peer / default", "Without OpenVINO's default"]
+        ratios = [*leads, "ORT dynamic / `dynamic`"]
         print_table(
             [*header, "OpenVINO default", "ORT dynamic", "NNCF", *ratios, "Compile"],
             [row for row, _ in results],
         )
-        mean = statistics.geometric_mean(ratio for _, ratio in results)
-        print(f"Geometric mean: {mean:.2f}")
+        for i, name in enumerate(leads):
+            mean = statistics.geometric_mean(each[i] for _, each in results)
+            print(f"{name}, geometric mean: {mean:.2f}")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Exports the corpus's float CNNs, and judges the files in their own runtimes.
 
-Give names to run only those models."""
+Give names to run only those models. It also needs openvino.
+"""
 
 import sys
 import tempfile
@@ -103,22 +104,32 @@ def sqnr_db(expected: list[Array], actual: list[Array]) -> Iterator[float]:
         yield 10 * np.log10(np.sum(np.square(a, dtype=float)) / np.sum((a - b) ** 2.0))
 
 
+def onnx_runners(path: Path) -> list[Runner]:
+    """ONNX Runtime and OpenVINO, with their default settings."""
+    import openvino
+
+    session = onnxruntime.InferenceSession(path)
+    name = session.get_inputs()[0].name
+    compiled = openvino.compile_model(path, "CPU")
+    return [
+        lambda sample: session.run(None, {name: sample}),
+        lambda sample: list(compiled(sample).to_tuple()),
+    ]
+
+
 def judge_onnx(model: Model, x: Array, folder: Path) -> list[object]:
     compiled = compile_model(model, "int8", folder)
     qmill("export", compiled, "-f", "onnx", "-o", folder / "model.onnx")
     onnx.checker.check_model(folder / "model.onnx", full_check=True)
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = (
-        onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    )
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(folder / "model.onnx", options)
-    name = session.get_inputs()[0].name
     real = run_qmill(model.path, x, folder, *model.flags)
-    ours = list(sqnr_db(real, run_qmill(compiled, x, folder)))
-    theirs = list(sqnr_db(real, run_all(lambda s: session.run(None, {name: s}), x)))
-    widest_gap = np.max(np.abs(np.subtract(ours, theirs)))
-    return [f"{value:.2f}" for value in (min(ours), min(theirs), widest_gap)]
+    results = [run_qmill(compiled, x, folder)]
+    results += [run_all(runner, x) for runner in onnx_runners(folder / "model.onnx")]
+    cells = [f"{min(sqnr_db(real, outputs)):.1f} dB" for outputs in results]
+    if model.data_pattern and "y" in (data := np.load(model.data("eval"))):
+        for i, outputs in enumerate(results):
+            classes = outputs[0].reshape(len(x), -1).argmax(axis=1)
+            cells[i] += f", {np.mean(classes == data['y']):.1%}"
+    return [*cells]
 
 
 def judge_tflite(model: Model, x: Array, folder: Path) -> list[object]:
@@ -165,7 +176,7 @@ def main() -> None:
             in_onnx = judge_onnx(model, x, Path(folder))
             in_tflite = judge_tflite(model, x[:TFLITE_SAMPLES], Path(folder))
         rows.append([model.path.name, len(x), *in_onnx, *in_tflite])
-    header = ["Model", "Samples", "qmill, dB", "ONNX Runtime, dB", "Widest gap"]
+    header = ["Model", "Samples", "qmill", "ONNX Runtime", "OpenVINO"]
     header += ["Output bytes", "Differ in LiteRT", "Differ in Micro", "Transposes"]
     print_table(header, rows)
 

@@ -13,7 +13,8 @@ BUILD_PACKAGES=(
   ccache cmake g++ lld ninja-build pkg-config
   flatbuffers-compiler libabsl-dev libbenchmark-dev libboost-dev libcli11-dev
   libflatbuffers-dev libgmock-dev libgtest-dev libhwy-dev libonnx-dev
-  libprotobuf-dev libpthreadpool-dev libstb-dev
+  libexif-dev libprotobuf-dev libsndfile1-dev libspng-dev libstb-dev libtiff-dev
+  libturbojpeg0-dev libwebp-dev
   libyaml-cpp-dev libzip-dev nlohmann-json3-dev zlib1g-dev
 )
 

@@ -5,6 +5,7 @@
 source "$(dirname "$0")/common.sh"
 
 declare -A extensions=([arrays]='np[yz]' [onnx]=onnx [pipeline]=yaml [qm]=qm
+  [pictures]='(bmp|jpg|p[gp]m|png|tiff|webp)' [sound]='(flac|wav)' [statistics]=none [tables]=csv
   [text]=qmir [tflite]=tflite [tosa]=tosa)
 seconds=${1:-600}
 readers=("${@:2}")
@@ -21,7 +22,7 @@ for reader in "${readers[@]}"; do
   while IFS= read -r -d '' seed; do
     cp "$seed" "build/fuzz/$reader/inputs/$(sha1sum <"$seed" | cut -c1-40)"
   done < <(find build/fuzz/written examples pipelines plugins tests -type f -size -16k \
-    \( -name "*.${extensions[$reader]}" -o -path "*/findings/$reader/*" \) -print0)
+    -regextype egrep \( -regex ".*\.${extensions[$reader]}" -o -path "*/findings/$reader/*" \) -print0)
 done
 
 fuzz() {

@@ -5,7 +5,6 @@
 source "$(dirname "$0")/common.sh"
 
 preset=${1:-release}
-install_packages libonnx-testdata
 install_packages chromium fonts-dejavu-core
 install_packages gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm
 install_packages dpkg-dev file git

@@ -14,7 +14,7 @@ if [[ ! -d $root/usr ]]; then
     -o Dir::State::status=/dev/null -o APT::Sandbox::User=root)
   "${apt[@]}" update
   (cd "$root/packages" && "${apt[@]}" download libabsl-dev libabsl20220623 libgmock-dev \
-    libgtest-dev libhwy-dev libhwy1 libpthreadpool-dev libpthreadpool0)
+    libgtest-dev libhwy-dev libhwy1)
   for package in "$root"/packages/*.deb; do dpkg -x "$package" "$root"; done
 fi
 

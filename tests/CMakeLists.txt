@@ -27,7 +27,7 @@ function(qmill_add_test name)
 endfunction()
 
 qmill_add_test(ir SOURCES
-  ir/arithmetic_test.cc ir/composite_test.cc ir/graph_test.cc ir/ops_test.cc)
+  ir/arithmetic_test.cc ir/composite_test.cc ir/graph_test.cc ir/ops_test.cc ir/threads_test.cc)
 qmill_add_test(transforms SOURCES
   transforms/accuracy_test.cc transforms/analysis_test.cc
   transforms/hoist_test.cc transforms/patterns_test.cc
@@ -37,7 +37,7 @@ qmill_add_test(backends SOURCES
   backends/facets_test.cc backends/kernels_test.cc backends/partition_test.cc
   backends/session_test.cc)
 qmill_use_internals(backends_test backends)
-foreach(dependency highway pthreadpool)
+foreach(dependency highway threads)
   qmill_find_dependency(${dependency} REQUIRED)
   target_link_libraries(backends_test PRIVATE ${qmill_dependency_target})
 endforeach()

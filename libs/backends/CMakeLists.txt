@@ -8,7 +8,7 @@ qmill_add_library(backends VERSION 0.2.0
     kernels/output_stage.cc kernels/pooling.cc kernels/resize.cc kernels/rotate.cc
     kernels/shuffle.cc kernels/simd.cc kernels/softmax.cc kernels/winograd.cc
   USES ir analysis
-  NEEDS highway pthreadpool)
+  NEEDS highway threads)
 
 set_source_files_properties(src/kernels/simd.cc PROPERTIES
   SKIP_PRECOMPILE_HEADERS ON)

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "absl/strings/ascii.h"
+#include "plain.h"
 
 namespace qmill::cmsis_nn {
 namespace {
@@ -39,25 +40,6 @@ std::string Less(const std::string& value, int64_t zero_point) {
   if (zero_point == 0) return value;
   return absl::StrCat("(", value, zero_point < 0 ? " + " : " - ",
                       std::abs(zero_point), ")");
-}
-
-// Gives `body` each element of the broadcast operands, and then the offset of
-// the result's.
-void ForEachElement(Layer& layer,
-                    const std::function<void(const Offsets&)>& body) {
-  const Node& node = layer.node();
-  std::vector<Ints> strides;
-  for (const Node* operand : node.operands()) {
-    strides.push_back(StridesOf(operand->shape(), node.shape()));
-  }
-  strides.push_back(StridesOf(node.shape()));
-  layer.ForEach(LoopsOver(node.shape(), strides), strides.size(),
-                [&](Offsets at) {
-                  for (size_t i = 0; i + 1 < at.size(); ++i) {
-                    at[i] = absl::StrCat(layer.Operand(i), "[", at[i], "]");
-                  }
-                  body(at);
-                });
 }
 
 void WriteArithmetic(Layer& layer) {
@@ -248,24 +230,12 @@ void WriteMatmul(Layer& layer) {
   const Node& node = layer.node();
   const int64_t depth = node.operand(0).tensor().channels();
   const int64_t columns = node.tensor().channels();
-  // The result's rows follow `a` alone, and its columns `b` alone.
-  const auto strides = [&](int64_t i, int64_t row, int64_t column) {
-    Shape frame = node.shape();
-    std::copy_n(node.operand(i).shape().end() - 2, 2, frame.end() - 2);
-    Ints steps = StridesOf(node.operand(i).shape(), frame);
-    steps.end()[-2] = row;
-    steps.end()[-1] = column;
-    return steps;
-  };
   const ScalarType raw = AccumulatorOf(node.operand(0).scalar());
   const Ints& zero_points = node.IntList("input_zero_points");
   const std::string a = layer.Operand(0);
   const std::string b = layer.Operand(1);
   const auto put = DeclareStage(layer, raw);
-  const Loops loops = LoopsOver(
-      node.shape(),
-      {strides(0, depth, 0), strides(1, 0, 1), StridesOf(node.shape())});
-  layer.ForEach(loops, 3, [&](const Offsets& at) {
+  layer.ForEach(LoopsOfMatmul(node), 3, [&](const Offsets& at) {
     layer.Line(
         "u$0 sum = 0;\n"
         "for (int32_t k = 0; k < $1; ++k) sum += (u$0)($2 * $3);",
@@ -458,8 +428,8 @@ struct Operator {
 const Operator* FindOperator(const Node& node) {
   static const auto* const kOperators = new std::map<std::string, Operator>{
       {"add", {WriteArithmetic, Takes::kNarrow, CheckArithmetic}},
-      {"arg_max", {WriteArgExtreme<'>'>, Takes::kIntegers}},
-      {"arg_min", {WriteArgExtreme<'<'>, Takes::kIntegers}},
+      {"arg_max", {WriteArgExtreme<'>'>, Takes::kAny}},
+      {"arg_min", {WriteArgExtreme<'<'>, Takes::kAny}},
       {"avg_pool", {WritePool, Takes::kNarrow, CheckAverage}},
       {"broadcast", {WriteBroadcast, Takes::kAny}},
       {"cast", {WriteCast, Takes::kIntegers, CheckCast}},
@@ -469,7 +439,6 @@ const Operator* FindOperator(const Node& node) {
       {"dense", {WriteConvolution}},
       {"dequantize", {WriteDequantize, Takes::kIntegers, CheckConversion}},
       {"gather", {WriteGather, Takes::kAny}},
-
       {"matmul", {WriteMatmul}},
       {"max_pool", {WritePool}},
       {"maximum", {WriteExtreme<'>'>, Takes::kIntegers}},
@@ -494,7 +463,49 @@ const Operator* FindOperator(const Node& node) {
   return it == kOperators->end() ? nullptr : &it->second;
 }
 
+absl::Status CheckOperator(const Node& node) {
+  const Operator* op = FindOperator(node);
+  QMILL_REQUIRE(op != nullptr, "it has no kernel for ", node.op().name());
+  const ScalarType type = node.operand(0).scalar();
+  QMILL_REQUIRE(op->takes == Takes::kAny || IsNarrow(type) ||
+                    (op->takes == Takes::kIntegers && !IsFloat(type)),
+                "it has no ", node.op().name(), " of ", NameOf(type));
+  return op->check != nullptr ? op->check(node) : absl::OkStatus();
+}
+
 }  // namespace
+
+void ForEachElement(Layer& layer,
+                    const std::function<void(const Offsets&)>& body) {
+  const Node& node = layer.node();
+  std::vector<Ints> strides;
+  for (const Node* operand : node.operands()) {
+    strides.push_back(StridesOf(operand->shape(), node.shape()));
+  }
+  strides.push_back(StridesOf(node.shape()));
+  layer.ForEach(LoopsOver(node.shape(), strides), strides.size(),
+                [&](Offsets at) {
+                  for (size_t i = 0; i + 1 < at.size(); ++i) {
+                    at[i] = absl::StrCat(layer.Operand(i), "[", at[i], "]");
+                  }
+                  body(at);
+                });
+}
+
+Loops LoopsOfMatmul(const Node& node) {
+  // The result's rows follow `a` alone, and its columns `b` alone.
+  const auto strides = [&](int64_t i, int64_t row, int64_t column) {
+    Shape frame = node.shape();
+    std::copy_n(node.operand(i).shape().end() - 2, 2, frame.end() - 2);
+    Ints steps = StridesOf(node.operand(i).shape(), frame);
+    steps.end()[-2] = row;
+    steps.end()[-1] = column;
+    return steps;
+  };
+  return LoopsOver(node.shape(),
+                   {strides(0, node.operand(0).tensor().channels(), 0),
+                    strides(1, 0, 1), StridesOf(node.shape())});
+}
 
 absl::Status CheckTensor(const TensorType& type) {
   QMILL_REQUIRE(!IsHalfFloat(type.scalar), "it has no ", NameOf(type.scalar));
@@ -504,9 +515,6 @@ absl::Status CheckTensor(const TensorType& type) {
 }
 
 absl::Status CheckBuiltin(const Node& node) {
-  const Operator* op = FindOperator(node);
-  QMILL_REQUIRE(op != nullptr || node.op().Find<EmitC>() != nullptr,
-                "it has no kernel for ", node.op().name());
   QMILL_RETURN_IF_ERROR(CheckTensor(node.tensor()));
   for (const Node* operand : node.operands()) {
     QMILL_RETURN_IF_ERROR(CheckTensor(operand->tensor()));
@@ -516,12 +524,10 @@ absl::Status CheckBuiltin(const Node& node) {
                   "an operand is empty");
   }
   absl::Status emitted = Emit(node).status();
-  if (emitted.ok() || op == nullptr) return emitted;
-  const ScalarType type = node.operand(0).scalar();
-  QMILL_REQUIRE(op->takes == Takes::kAny || IsNarrow(type) ||
-                    (op->takes == Takes::kIntegers && !IsFloat(type)),
-                "it has no ", node.op().name(), " of ", NameOf(type));
-  return op->check != nullptr ? op->check(node) : absl::OkStatus();
+  if (emitted.ok() || HasPlainForm(node)) return absl::OkStatus();
+  const bool brings_c = node.op().Find<EmitC>() != nullptr;
+  return brings_c && FindOperator(node) == nullptr ? emitted
+                                                   : CheckOperator(node);
 }
 
 absl::StatusOr<CFunction> Emit(const Node& node) {
@@ -537,6 +543,7 @@ absl::StatusOr<CFunction> Emit(const Node& node) {
 void WriteBuiltin(Layer& layer) {
   const absl::StatusOr<CFunction> function = Emit(layer.node());
   if (function.ok()) return WriteEmitted(layer, *function);
+  if (!CheckOperator(layer.node()).ok()) return WritePlain(layer);
   FindOperator(layer.node())->write(layer);
 }
 

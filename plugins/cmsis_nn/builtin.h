@@ -13,8 +13,7 @@
 namespace qmill::cmsis_nn {
 
 absl::Status CheckTensor(const TensorType& type);
-// OK if WriteBuiltin can write the node, or why it cannot. Of float nodes it
-// takes only those at a model's edges: conversions and data movement.
+// OK if WriteBuiltin can write the node, or why it cannot.
 absl::Status CheckBuiltin(const Node& node);
 void WriteBuiltin(Layer& layer);
 
@@ -25,6 +24,14 @@ absl::StatusOr<CFunction> Emit(const Node& node);
 void WriteConvolution(Layer& layer);
 void WritePool(Layer& layer);
 void WriteSoftmax(Layer& layer);
+
+// Gives `body` each element of the broadcast operands, and then the offset of
+// the result's.
+void ForEachElement(Layer& layer,
+                    const std::function<void(const Offsets&)>& body);
+// Over the result, with the offsets of a row of `a`, a column of `b` and
+// itself.
+Loops LoopsOfMatmul(const Node& node);
 
 // The initializer of the node's qm_stage, and the ratios that go with it.
 std::string StageOf(const Node& node);

@@ -329,6 +329,7 @@ absl::Status WriteRowSoftmax(Layer& layer, int /*builds*/) {
   QMILL_REQUIRE(inner == 1, "it takes only the last axis");
   QMILL_REQUIRE(size < (wide ? kMaxSize : 512),
                 "it overflows on so long a row of equal logits");
+  QMILL_REQUIRE(!wide || size > 1, "it overflows on rows of one value");
   QMILL_REQUIRE(wide ? shift <= 14 : shift >= 0 && shift <= 30,
                 "the input's scale is outside its range");
   const std::string arguments =

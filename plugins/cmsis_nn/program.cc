@@ -7,7 +7,9 @@
 #include "absl/strings/str_join.h"
 #include "builtin.h"
 #include "library.h"
+#include "qmill/analysis/counts.h"
 #include "qmill/ir/rewriter.h"
+#include "without_floats.h"
 
 namespace qmill::cmsis_nn {
 namespace {
@@ -135,13 +137,29 @@ std::string PortMacros(const std::string& prefix, const std::string& name,
 }
 
 const char* WayOut(const Node& node) {
-  const bool is_float =
-      IsFloat(node.scalar()) ||
-      std::ranges::any_of(node.operands(), IsFloat, &Node::scalar);
-  return is_float &&
-                 node.Annotation<std::string>(annotation::kWhyFloat) == nullptr
-             ? "compile the float model with -p cortex-m"
-             : "cut the model before it with --outputs";
+  return IsHalfFloat(node.scalar()) ? "compile the float model with -p cortex-m"
+                                    : "cut the model before it with --outputs";
+}
+
+// A sentence on the nodes that compute in float, or none.
+std::vector<std::string> RemarksOnFloats(const Graph& graph) {
+  std::vector<const Node*> floats;
+  std::ranges::copy_if(
+      graph.nodes(), std::back_inserter(floats), [](const Node* node) {
+        return std::ranges::any_of(node->operands(), IsFloat, &Node::scalar) &&
+               !node->op().Has(kConverts) && !node->op().Has(kMovesData) &&
+               !node->op().Has(kStructural);
+      });
+  if (floats.empty()) return {};
+  return {absl::StrCat(
+      floats[0]->Describe(),
+      floats.size() > 1 ? absl::StrCat(" and ", floats.size() - 1, " more")
+                        : "",
+      ": the C computes in float, so link it with -lm; results may differ in "
+      "the last bit",
+      IsQuantized(graph)
+          ? ""
+          : "; to quantize the model, compile it with -p cortex-m")};
 }
 
 }  // namespace
@@ -151,8 +169,11 @@ Program::Program(Graph flat)
 
 absl::StatusOr<Program> Program::Make(const Graph& graph, int library_builds) {
   QMILL_ASSIGN_OR_RETURN(Graph flat, InlineRegions(graph));
+  QMILL_RETURN_IF_ERROR(Rewriter::Apply(flat, WithoutFloats).status());
+  std::vector<std::string> remarks = RemarksOnFloats(flat);
   QMILL_RETURN_IF_ERROR(LegalizeWherePossible(flat, CheckBuiltin).status());
   Program program(std::move(flat));
+  program.remarks_ = std::move(remarks);
   for (const Node* node : program.graph_.nodes()) {
     const absl::Status status = program.AddLayer(*node, library_builds);
     QMILL_REQUIRE(status.ok(), "the C backend cannot take ", node->Describe(),
@@ -177,7 +198,8 @@ absl::Status Program::AddLayer(const Node& node, int library_builds) {
     return absl::OkStatus();
   }
   Layer& layer = layers_.emplace_back(node);
-  if (library_builds != 0 && IsLibraryOperator(node) && !Emit(node).ok()) {
+  if (library_builds != 0 && IsLibraryOperator(node) &&
+      !IsFloat(node.scalar()) && !Emit(node).ok()) {
     const absl::Status status = WriteLibraryCall(layer, library_builds);
     if (status.ok()) {
       ++library_layers_;

@@ -38,7 +38,7 @@ class Program {
   const Footprint& footprint() const { return footprint_; }
   int64_t layers() const { return std::ssize(layers_); }
   int64_t library_layers() const { return library_layers_; }
-  // Why CMSIS-NN was passed over for operators that it has.
+  // What computes in float, and why CMSIS-NN was passed over.
   const std::vector<std::string>& remarks() const { return remarks_; }
 
  private:

@@ -18,11 +18,11 @@ if(QMILL_BUILD_FUZZERS)
   # Tracing comparisons would slow ir's evaluation loops too much.
   set(coverage -fsanitize-coverage=inline-8bit-counters,pc-table)
   target_compile_options(qmill_ir PRIVATE ${coverage})
-  foreach(library data driver native onnx tflite tosa)
+  foreach(library analysis data driver native onnx tflite tosa transforms)
     target_compile_options(qmill_${library} PRIVATE ${coverage},trace-cmp)
   endforeach()
 
-  foreach(reader arrays onnx pipeline qm text tflite tosa)
+  foreach(reader arrays onnx pictures pipeline qm sound statistics tables text tflite tosa)
     add_executable(fuzz_${reader})
     qmill_enable_plugins(fuzz_${reader} ${libraries})
     target_link_libraries(fuzz_${reader} PRIVATE fuzzer fuzz_readers)

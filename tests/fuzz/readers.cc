@@ -7,6 +7,7 @@
 #include "qm_generated.h"
 #include "qmill/analysis/counts.h"
 #include "qmill/backends/session.h"
+#include "qmill/ir/file.h"
 #include "qmill/ir/operators.h"
 #include "qmill/serializers/data/data.h"
 #include "qmill/serializers/native/native.h"
@@ -109,17 +110,20 @@ std::string FaultInModel(absl::string_view format, std::string bytes) {
                        : Unforeseen(compiled.status());
 }
 
-std::string FaultInArrays(const std::string& bytes) {
+std::string FaultInData(const std::string& name, const std::string& bytes) {
   static const std::array models = {
       Parse("%x = placeholder() : float32[1,3,4] return %x"),
       Parse("%x = placeholder() : int8[2,4]<0.5:-3> return %x"),
       Parse("%x = placeholder() : int64[1] return %x"),
+      Parse("%x = placeholder() : float32[1,3,5,4] return %x"),
+      Parse("%x = placeholder() : int16[1,2,8] return %x"),
       Parse("%a = placeholder() : float16[1,4] %b = placeholder() : bool[1,4] "
             "return %a")};
-  const auto path =
-      Scratch().Write(bytes.starts_with("PK") ? "data.npz" : "data.npy", bytes);
+  const auto path = Scratch().Write(name, bytes);
+  DataOptions options;
+  options.images.interpolation = bytes.size() % 2 == 0 ? "pillow" : "opencv";
   for (const Graph& model : models) {
-    const auto data = OpenData(path, model);
+    const auto data = OpenData(path, model, options);
     std::string fault = Unforeseen(data.status());
     // Going back reads the file again.
     for (const int64_t batch : {0, 2, 1}) {
@@ -130,10 +134,52 @@ std::string FaultInArrays(const std::string& bytes) {
   return "";
 }
 
+// The bytes are edits of a sound file, whose fingerprint no fuzzer would find.
+std::string FaultInStatistics(const std::string& bytes) {
+  static const Graph model = Parse(R"(
+    %x = placeholder() : float32[1,2]
+    %w = constant() {value = float32[2,2] [1, -2, 0.5, 3]}
+    %b = constant() {value = float32[2] [0, 1]}
+    %d = dense(%x, %w, %b)
+    %y = tanh(%d)
+    return %y)");
+  const std::string path = Scratch() / "model.stats";
+  static const std::string sound = [&] {
+    MemoryData data = MemoryData::Random(model, 2);
+    Check(Compile(model, "int8", {"calibrate.save=" + path}, &data));
+    return Check(ReadFile(path));
+  }();
+  // Each three bytes name a place and its new value. One more cuts the file.
+  std::string changed = sound;
+  const auto* edits = reinterpret_cast<const uint8_t*>(bytes.data());
+  for (size_t i = 0; i + 3 <= bytes.size(); i += 3)
+    changed[(edits[i] << 8 | edits[i + 1]) % changed.size()] = bytes[i + 2];
+  if (bytes.size() % 3 == 2)
+    changed.resize(changed.size() * edits[bytes.size() - 1] / 256);
+  Scratch().Write("model.stats", changed);
+  constexpr const char* kMethods[] = {"mse", "minmax", "percentile", "entropy",
+                                      "moving_average"};
+  return Unforeseen(
+      Compile(model, "int8",
+              {absl::StrCat("calibrate.load=", path, ",", path),
+               absl::StrCat("calibrate.method=",
+                            kMethods[bytes.size() % std::size(kMethods)])},
+              nullptr)
+          .status());
+}
+
 }  // namespace
 
 std::string FindFault(absl::string_view reader, std::string bytes) {
-  if (reader == "arrays") return FaultInArrays(bytes);
+  if (reader == "arrays")
+    return FaultInData(bytes.starts_with("PK") ? "data.npz" : "data.npy",
+                       bytes);
+  // A picture is known by its first bytes.
+  if (reader == "pictures") return FaultInData("data.png", bytes);
+  if (reader == "sound") return FaultInData("data.wav", bytes);
+  if (reader == "tables")
+    return FaultInData("data.csv", bytes) + FaultInData("data.bin", bytes);
+  if (reader == "statistics") return FaultInStatistics(bytes);
   if (reader == "pipeline") {
     return Unforeseen(
         Pipeline::Load(Scratch().Write("pipeline.yaml", bytes), Plugins())

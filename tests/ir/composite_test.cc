@@ -28,8 +28,13 @@ constexpr char kOperands[] = R"(
     %allowed = constant() {value = bool[5] [1, 0, 1, 1, 0]}
     %gain = constant() {value = float32[4] [1, -2, 0.5, 3]}
     %bias = constant() {value = float32[4] [0.25, 4, 1, 0.5]}
+    %pairs = constant() {value = int32[2,2] [1, -1, 0, 2]}
+    %places = constant() {value = int64[1,1,2,2] [3, 0, -2, 1]}
     %three = constant() {value = float32[] [3]}
     %x = mul(%input, %three)
+    %best = arg_max(%input) {axis = 1}
+    %few = placeholder() : float32[1,1,2,2]
+    %blocks = placeholder() : float32[2,3,4]
     )";
 
 // A graph that has these counts as quantized, so only their readers get them.
@@ -47,6 +52,12 @@ std::vector<std::string> SamplesOf(const OpDef& op) {
         "(%x, %k, %v, %mask) {guarded = 1}",
         "(%x, %k, %v, %allowed) {causal = 1, past_keys = 2}",
         "(%x, %k, %v) {soft_cap = 2, scale = 0.5}"}},
+      {"avg_pool",
+       {"(%x) {window = [2, 2], pads = [1, 0, 1, 1], dilations = [2, 1], "
+        "strides = [1, 2]}"}},
+      {"max_pool",
+       {"(%x) {window = [2, 2], pads = [1, 0, 1, 1], dilations = [2, 1], "
+        "strides = [1, 2]}"}},
       {"batch_norm", {"(%x, %gain, %bias, %gain, %bias) {axis = 1}"}},
       {"conv2d_transpose",
        {"(%x, %w, %bias) {strides = [2, 2]}",
@@ -54,6 +65,13 @@ std::vector<std::string> SamplesOf(const OpDef& op) {
         R"((%x, %w, %bias) {strides = [2, 4], dilations = [2, 1], pads = [-1, 0, 0, 3]})",
         R"((%x, %grouped, %bias) {strides = [2, 3], groups = 2, pads = [0, 1, 1, 0]})",
         "(%x, %w, %bias) {pads = [1, 0, 0, 1]}"}},
+      {"gather_elements",
+       {"(%x, %places) {axis = 3}", "(%x, %best) {axis = 1}"}},
+      {"gather_nd", {"(%x, %pairs)"}},
+      {"micro.rsqrt", {"(%bias)"}},
+      {"micro.squared_difference", {"(%x, %input)"}},
+      {"scatter_elements", {"(%x, %places, %few) {axis = 3}"}},
+      {"scatter_nd", {"(%x, %pairs, %blocks)"}},
       {"group_norm",
        {"(%x, %gain, %bias) {axis = 3, axes = [1, 2], groups = 2}",
         R"((%x, %three, %three) {axis = 1, axes = [3], groups = 2, clip = [0, 4]})"}},

@@ -30,12 +30,14 @@ class Visit:
 
 
 @contextlib.contextmanager
-def visit(browser, url, width=1280, height=900):
+def visit(browser, url, width=1280, height=900, date=None):
     """Loads `url`, a file or a server of the test's own. The page may fetch only
-    addresses that start with it."""
+    addresses that start with it. Its clock starts at `date`, if that is given."""
     context = browser.new_context(viewport={"width": width, "height": height})
     with contextlib.closing(context):
         context.set_default_timeout(300_000)
+        if date:
+            context.clock.set_system_time(date)
         opened = Visit(context.new_page())
 
         def refuse(route):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from cli_support import attempt, qmill
@@ -27,20 +28,26 @@ def in_qmill(model, inputs, folder):
 def in_onnx_runtime(path, inputs):
     model = onnx.load(path)
     onnx.checker.check_model(model, full_check=True)
-    names = [port.name for port in model.graph.input]
-    return judge(model, **dict(zip(names, inputs, strict=True)))
+    feeds = dict(zip((port.name for port in model.graph.input), inputs, strict=True))
+    assert len(in_default_session(path, feeds)) == len(model.graph.output)
+    return judge(model, **feeds)
 
 
-def litert(path):
-    interpreter = Interpreter(
-        str(path), experimental_op_resolver_type=OpResolverType.BUILTIN_REF
-    )
+def in_default_session(path, feeds):
+    """With the graph optimizer on, as users have it."""
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 4, 1
+    return onnxruntime.InferenceSession(path, options).run(None, feeds)
+
+
+def litert(path, kernels=OpResolverType.BUILTIN_REF):
+    interpreter = Interpreter(str(path), experimental_op_resolver_type=kernels)
     interpreter.allocate_tensors()
     return interpreter
 
 
-def in_litert(path, inputs):
-    interpreter = litert(path)
+def in_litert(path, inputs, kernels=OpResolverType.BUILTIN_REF):
+    interpreter = litert(path, kernels)
     for port, x in zip(interpreter.get_input_details(), inputs, strict=True):
         interpreter.set_tensor(port["index"], x)
     interpreter.invoke()

@@ -8,8 +8,9 @@ from xml.etree import ElementTree
 import netron
 from browser_support import visit
 
-# Netron speaks through one dialog: for its cookie notice, for errors, and to ask
-# for an update once its release is 180 days old.
+# Netron stops 180 days after its release, so its pages see a day before that.
+DATE = "2020-01-01"
+# It speaks through one dialog: for its cookie notice, and for errors.
 SETTLED = "body.default, #message-button:visible"
 
 
@@ -17,7 +18,9 @@ SETTLED = "body.default, #message-button:visible"
 def netron_page(browser, path, **size):
     address = netron.start(str(path), ("127.0.0.1", 0), browse=False)
     try:
-        with visit(browser, f"http://127.0.0.1:{address[1]}/", **size) as opened:
+        with visit(
+            browser, f"http://127.0.0.1:{address[1]}/", date=DATE, **size
+        ) as opened:
             page = opened.page
             page.wait_for_selector(SETTLED)
             if page.text_content("#message-button") == "Accept":

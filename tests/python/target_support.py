@@ -32,6 +32,17 @@ def float_nodes(model):
     return re.findall(r"^.* : float32.*", text, re.M)
 
 
+def in_c(model, inputs, like, folder):
+    """Under sanitizers: outputs of the types and shapes of `like`, and the warnings."""
+    _, warnings = export(model, "c", folder, "--name", "net")
+    rows = [y.reshape(1, -1) for y in like]
+    net = boards.Model("net", folder / "exported.c", [x[None] for x in inputs], rows)
+    result = boards.run(boards.HOST, [net], folder / "host")["net"]
+    assert result.status == 0
+    pairs = zip(result.outputs, like, strict=True)
+    return [y.reshape(other.shape) for y, other in pairs], warnings
+
+
 def check_every_target(model, inputs, folder, steps=1):
     """C gives qmill's bytes, and so do TOSA and TFLite unless they warn.
 
@@ -47,10 +58,5 @@ def check_every_target(model, inputs, folder, steps=1):
         is_exact = kind != "onnx" and not warnings
         assert_within(run(files[kind], inputs), expected, 0 if is_exact else steps)
 
-    qmill("export", model, "-f", "c", "--name", "net", "-o", folder)
-    in_c = boards.Model(
-        "net", folder, [x[None] for x in inputs], [y.reshape(1, -1) for y in expected]
-    )
-    result = boards.run(boards.HOST, [in_c], folder / "host")["net"]
-    assert (result.status, boards.wrong_outputs(in_c, result)) == (0, [])
+    assert_within(in_c(model, inputs, expected, folder)[0], expected)
     return files

@@ -146,11 +146,9 @@ def test_offloading_keeps_the_operators(sweep):
 @pytest.mark.parametrize(
     ("scalar", "node", "reason"),
     [
-        ("float32", "max_pool(%x) {window = [2, 2]}", "only integer"),
-        ("float32", "softmax(%x) {axis = 3}", "only integer"),
-        ("int32", "add(%x, %x)", "no add of int32"),
-        ("int8", "mul(%x, %x)", "without scales"),
-        ("int8", "bitwise_and(%x, %x)", "no kernel for bitwise_and"),
+        ("bfloat16", "max_pool(%x) {window = [2, 2]}", "only integer"),
+        ("int32", "pow(%x, %x)", "no kernel for pow"),
+        ("int8", "shift_left(%x, %x)", "no kernel for shift_left"),
     ],
 )
 def test_offloading_leaves_other_nodes_alone(scalar, node, reason, tmp_path):
@@ -163,7 +161,7 @@ def test_offloading_leaves_other_nodes_alone(scalar, node, reason, tmp_path):
     report = qmill_json("inspect", tmp_path / "m.qm")
     assert (report["backends"], report["regions"]) == ({"cpu": 1}, [])
     assert reason in report["fallbacks"][0]["reason"]
-    refusal = f"cannot take {node.split('(')[0]} 'y'"
+    refusal = "the C backend cannot take"
     assert refusal in compiled.stderr
     assert refusal in error_of("export", source, "-f", "c", "-o", tmp_path / "out")
     assert not (tmp_path / "out").exists()

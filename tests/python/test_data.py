@@ -88,7 +88,7 @@ def test_each_way_to_store_a_grey_picture_gives_its_levels(channels, tmp_path):
     levels = np.arange(256, dtype=np.uint8).reshape(16, 16)
     picture = Image.fromarray(levels)
     # The low bytes differ from the high ones, so that their order shows.
-    deep = Image.fromarray(levels.astype(np.uint16) * 256 + 128)
+    deep = Image.fromarray(levels.astype(np.uint16) * 257 - levels // 4)
     folder = tmp_path / "pictures"
     folder.mkdir()
     for mode in ("L", "LA", "P", "RGB", "RGBA"):
@@ -98,12 +98,14 @@ def test_each_way_to_store_a_grey_picture_gives_its_levels(channels, tmp_path):
     picture.convert("RGB").save(folder / "RGB.PPM")
     for name in ("deep.png", "deep.pgm"):
         deep.save(folder / name)
-    twelve_bits = (levels.astype(np.uint16) * 16 + 8).astype(">u2").repeat(3)
+    twelve_bits = np.rint(levels * (4095 / 255)).astype(">u2").repeat(3)
     (folder / "12.ppm").write_bytes(b"P6\n# a\n16 16\n4095\n" + twelve_bits.tobytes())
     model = identity(tmp_path, f"float32[1,{channels},16,16]")
     out = run(model, folder, tmp_path)["out0"]
     for path, sample in zip(sorted(folder.iterdir()), out, strict=True):
-        assert (sample == levels).all(), path.name
+        deep_levels = np.array(deep) if "deep" in path.name else levels * 257.0
+        error = np.abs(sample * 257 - deep_levels).max()
+        assert error <= (9 if path.name == "12.ppm" else 0.01), path.name
 
 
 def test_strays_in_an_image_folder_change_no_label(tmp_path):
@@ -116,14 +118,14 @@ def test_strays_in_an_image_folder_change_no_label(tmp_path):
         "2/Thumbs.db",
         "2/@eaDir/a.png",
         "__MACOSX/2/a.png",
-        "10/b.webp",
+        "10/b.heic",
     ):
         (tmp_path / "data" / stray).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "data" / stray).write_text("junk")
     model = identity(tmp_path, "float32[1,1,4,4]")
     result = attempt("eval", model, "-d", tmp_path / "data", "--json")
     assert json.loads(result.stdout)["top1"] == 1
-    assert "10/b.webp; convert" in result.stderr
+    assert "10/b.heic; convert" in result.stderr
 
 
 def test_damaged_arrays_are_errors(tmp_path):

@@ -102,9 +102,12 @@ def transformer_block(tokens=12, width=32):
 
     case = Case(
         """n = LayerNormalization(x, gain, bias)
-        q0 = MatMul(n, wq) q1 = Reshape(q0, heads) q = Transpose<perm = [0, 2, 1, 3]>(q1)
-        k0 = MatMul(n, wk) k1 = Reshape(k0, heads) k = Transpose<perm = [0, 2, 3, 1]>(k1)
-        v0 = MatMul(n, wv) v1 = Reshape(v0, heads) v = Transpose<perm = [0, 2, 1, 3]>(v1)
+        q0 = MatMul(n, wq) q1 = Reshape(q0, heads)
+        q = Transpose<perm = [0, 2, 1, 3]>(q1)
+        k0 = MatMul(n, wk) k1 = Reshape(k0, heads)
+        k = Transpose<perm = [0, 2, 3, 1]>(k1)
+        v0 = MatMul(n, wv) v1 = Reshape(v0, heads)
+        v = Transpose<perm = [0, 2, 1, 3]>(v1)
         s = MatMul(q, k) d = Mul(s, scale) m = Add(d, mask) p = Softmax(m)
         a0 = MatMul(p, v) a1 = Transpose<perm = [0, 2, 1, 3]>(a0) a = Reshape(a1, whole)
         r = Add(x, a) e = RMSNormalization(r, gain) up = MatMul(e, wu) g = Gelu(up)

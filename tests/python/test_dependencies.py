@@ -12,9 +12,13 @@ ALLOWED = {
     "ir": ("", ""),
     "analysis": ("ir", "threads"),
     "transforms": ("ir analysis", ""),
-    "backends": ("ir analysis", "highway hwy pthreadpool"),
+    "backends": ("ir analysis", "highway hwy threads"),
     "driver": ("ir", "boost yaml-cpp"),
-    "data": ("ir", "libzip zip stb"),
+    "data": (
+        "ir",
+        "libexif libtiff-4 libturbojpeg libwebp libwebpdemux libzip sndfile spng stb "
+        "exif tiff tiffio turbojpeg webp webpdemux zip",
+    ),
     "native": ("ir", "flatbuffers zlib z"),
     "netron": ("ir", "nlohmann"),
     "onnx": ("ir", "onnx protobuf"),
@@ -29,6 +33,7 @@ SYSTEM_HEADERS = {
     "fnmatch.h",
     "immintrin.h",
     "link.h",
+    "sched.h",
     "sys/auxv.h",
     "asm/hwcap.h",
     "unistd.h",

@@ -94,10 +94,12 @@ CASES = {
     "selu": Case("y = Selu(x)"),
 }
 # TFLite has no way to match these.
-INEXACT = {"layer_norm", "symmetric"}
+INEXACT = {"layer_norm"}
 INEXACT_IN_16_BITS = INEXACT | {"prelu", "softmax"}
 # qmill interpolates these in 16 bits, and ONNX computes the true function.
-INTERPOLATED = {"softmax", "leaky_relu", "hard_swish", "sigmoid", "selu", "concat"}
+INTERPOLATED = {"softmax", "leaky_relu", "hard_swish", "selu"}
+# These are TFLite's kernels in 16 bits, which are a few steps from the true function.
+APPROXIMATE = {"sigmoid", "concat"}
 IN_TFLITE = {
     "depthwise": "DEPTHWISE_CONV_2D",
     "gemm": "CONV_2D",
@@ -105,7 +107,8 @@ IN_TFLITE = {
     "hard_swish": "HARD_SWISH",
     "leaky_relu": "LEAKY_RELU",
     "nearest": "RESIZE_NEAREST_NEIGHBOR",
-    "sigmoid": "GATHER",
+    "selu": "GATHER",
+    "sigmoid": "LOGISTIC",
 }
 
 
@@ -117,7 +120,8 @@ def test_a_float_operator_gives_the_results_of_its_source(name, tmp_path):
     for kind, runtime in (("onnx", in_onnx_runtime), ("tflite", in_litert)):
         path, warnings = export(source, kind, tmp_path)
         assert_within(runtime(path, [x]), expected)
-        assert warnings == ""
+        assert ("Micro lacks" in warnings) == (kind == "tflite" and name == "arg_max")
+        assert warnings.count("\n") == warnings.count("Micro lacks")
 
 
 @pytest.mark.parametrize("precision", ["int8", "int16"])
@@ -133,13 +137,13 @@ def test_an_integer_operator_gives_qmills_bytes(name, precision, tmp_path):
     assert ("one step" in warnings) == inexact
     assert_within(in_litert(path, inputs), expected, steps=int(inexact))
     # TFLite Micro has no int64 for indices.
-    if precision == "int8" and name != "arg_max":
+    if name != "arg_max":
         assert_within(in_micro(path, inputs), expected, steps=int(inexact))
     if precision == "int8" and name in IN_TFLITE:
         assert IN_TFLITE[name] in tflite_operators(path)
 
     qdq, warnings = export(compiled, "onnx", tmp_path)
-    interpolated = precision == "int16" and name in INTERPOLATED
+    interpolated = precision == "int16" and name in INTERPOLATED | APPROXIMATE
     assert bool(warnings) == interpolated
     # A kink between two entries, which lie 128 steps apart, is cut by up to 32.
     assert_within(in_onnx_runtime(qdq, inputs), expected, 32 if interpolated else 1)

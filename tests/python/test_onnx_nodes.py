@@ -7,37 +7,48 @@ import collections
 import os
 import subprocess
 import tempfile
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
+from cli_support import BUILD
 from onnx import TensorProto, numpy_helper
+from onnx.backend.test.case.node import collect_testcases
 
-ROOT = Path(__file__).resolve().parents[2]
-QMILL = ROOT / "build/release/bin/qmill"
-NODE_TESTS = Path("/usr/share/libonnx-testdata/data/node")
-LEAST_PASSES = 697
+QMILL = BUILD / "bin/qmill"
+LEAST_PASSES = 1650
 
-# Tests whose data contradicts the current specification: for align_corners they
-# take input * scale, a fraction, as the length of the result.
-CONTRADICT_THE_SPECIFICATION = {
-    "test_resize_downsample_scales_cubic_align_corners",
-    "test_resize_downsample_scales_linear_align_corners",
+# docs/onnx.md gives the reasons.
+DIFFER = {
+    "test_attention_4d_gqa_with_past_and_present_fp16",
+    "test_attention_4d_gqa_with_past_and_present_fp16_expanded",
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+    "test_dft_inverse",
+    "test_dft_inverse_opset19",
+    "test_log1p_near_negative_one_float64",
+    *(
+        f"test_logsoftmax_small_log_probability_float64_axis_{axis}{form}"
+        for axis in (-1, 0, 1)
+        for form in ("", "_expanded", "_expanded_ver18")
+    ),
 }
 
 
-def read_array(path, declared):
-    """The tensor in a file; None for a sequence or an optional."""
+def as_array(value, declared):
+    """None for a sequence or an optional."""
     if not declared.type.HasField("tensor_type"):
         return None
-    tensor = onnx.load_tensor(path)
-    array = numpy_helper.to_array(tensor)
-    # These files hold the bits of a bfloat16 as a uint16.
-    if declared.type.tensor_type.elem_type == TensorProto.BFLOAT16:
-        return (array.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
-    return array
+    is_proto = isinstance(value, TensorProto)
+    return numpy_helper.to_array(value) if is_proto else np.asarray(value)
+
+
+def widened(array):
+    """In the type that qmill holds it in."""
+    held = {"bfloat16": "f4", "int4": "i1", "uint4": "u1", "uint16": "i4"}
+    return array.astype(held.get(array.dtype.name, array.dtype))
 
 
 def can_be_data(array):
@@ -45,17 +56,29 @@ def can_be_data(array):
     return array.size > 0 and array.dtype.kind in "biuf" and np.isfinite(array).all()
 
 
+def state_defaults(model):
+    """Exporters write attributes that have their defaults, and those are known too."""
+    opsets = {entry.domain: entry.version for entry in model.opset_import}
+    for node in model.graph.node:
+        if node.domain == "" and onnx.defs.has(node.op_type, opsets[""]):
+            schema = onnx.defs.get_schema(node.op_type, opsets[""])
+            stated = {attribute.name for attribute in node.attribute}
+            defaults = (a.default_value for a in schema.attributes.values())
+            node.attribute.extend(a for a in defaults if a.name not in {"", *stated})
+
+
 def run(model, arrays, variables, folder):
     """Feeds at most the first `variables` inputs, and binds the rest as constants."""
     bound = onnx.ModelProto()
     bound.CopyFrom(model)
+    state_defaults(bound)
     feeds = {}
     shapes = []
     for i, (declared, array) in enumerate(zip(model.graph.input, arrays, strict=True)):
         if array is None:
             continue
-        if i < variables and can_be_data(array):
-            feeds[f"in{len(feeds)}"] = array[np.newaxis]
+        if i < variables and can_be_data(widened(array)):
+            feeds[f"in{len(feeds)}"] = widened(array)[np.newaxis]
             if array.ndim > 0:
                 sizes = ",".join(map(str, array.shape))
                 shapes.append(f"--shape={declared.name}={sizes}")
@@ -78,29 +101,30 @@ def run(model, arrays, variables, folder):
     )
 
 
-def difference(actual, expected, declared):
+def difference(actual, expected, test):
     """What is wrong with an output, by the tolerances of ONNX's own runner."""
+    is_coarse = expected.dtype.name == "bfloat16"
+    expected = widened(expected)
+    if test.model.graph.node[0].op_type == "NonMaxSuppression":
+        actual = actual[actual[:, 0] >= 0]
     # Samples are joined along axis 0, so a scalar gains one.
     if actual.shape != (expected.shape or (1,)):
         return f"shape {actual.shape} is not {expected.shape}"
     if expected.dtype.kind != "f":
         same = actual.dtype == expected.dtype and (actual == expected).all()
     else:
-        is_coarse = declared.type.tensor_type.elem_type == TensorProto.BFLOAT16
+        tolerance = max(test.rtol, 2**-6 if is_coarse else 0)
         same = actual.dtype == np.float32 and np.allclose(
-            actual, expected, 2**-6 if is_coarse else 1e-3, 1e-7, equal_nan=True
+            actual, expected, tolerance, test.atol, equal_nan=True
         )
     return None if same else f"{actual.ravel()[:6]!r} is not {expected.ravel()[:6]!r}"
 
 
 def judge(test):
     """The outcome ("passed", "refused" or "wrong"), and the reason for it."""
-    model = onnx.load(test / "model.onnx")
-    data = test / "test_data_set_0"
-    arrays = [
-        read_array(data / f"input_{i}.pb", declared)
-        for i, declared in enumerate(model.graph.input)
-    ]
+    model = test.model
+    inputs, results = test.data_sets[0]
+    arrays = list(map(as_array, inputs, model.graph.input))
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         # Inputs become constants only when the importer asks for that.
@@ -115,16 +139,18 @@ def judge(test):
                 and "exception" not in result.stderr
             )
             return "refused" if is_clear else "wrong", result.stderr.strip()
+        if "is ignored" in result.stderr or "is newer" in result.stderr:
+            return "wrong", result.stderr.strip()
         with np.load(folder / "out.npz") as outputs:
-            for i, declared in enumerate(model.graph.output):
-                expected = read_array(data / f"output_{i}.pb", declared)
-                if why := difference(outputs[f"out{i}"], expected, declared):
+            for i, expected in enumerate(map(as_array, results, model.graph.output)):
+                if why := difference(outputs[f"out{i}"], expected, test):
                     return "wrong", f"output {i}: {why}"
-    return "passed", ""
+    return "passed", "as constants" * (variables < len(arrays))
 
 
 def judge_all():
-    tests = sorted(NODE_TESTS.iterdir())
+    with warnings.catch_warnings(action="ignore"):
+        tests = sorted(collect_testcases(), key=lambda test: test.name)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         verdicts = pool.map(judge, tests)
         return {test.name: v for test, v in zip(tests, verdicts, strict=True)}
@@ -132,8 +158,6 @@ def judge_all():
 
 @pytest.fixture(scope="module")
 def verdicts():
-    if not NODE_TESTS.is_dir() and "CI" not in os.environ:
-        pytest.skip("libonnx-testdata is not installed")
     return judge_all()
 
 
@@ -141,9 +165,9 @@ def test_enough_pass(verdicts):
     assert sum(outcome == "passed" for outcome, _ in verdicts.values()) >= LEAST_PASSES
 
 
-def test_none_is_answered_wrongly(verdicts):
+def test_only_the_listed_ones_differ(verdicts):
     wrong = {name: v[1] for name, v in verdicts.items() if v[0] == "wrong"}
-    assert wrong.keys() == CONTRADICT_THE_SPECIFICATION, wrong
+    assert wrong.keys() == DIFFER, wrong
 
 
 if __name__ == "__main__":

@@ -206,7 +206,7 @@ def test_the_example_plugin_does_all_that_a_built_in_operator_does(prefix, plugi
     qmill(*command, "--plugin", "acme", "-p", "tflite")
     picture = np.load(EVAL)["x"][:1].astype(np.float32)
     check_every_target(compiled, stored_inputs(compiled, [picture]), folder, steps=2)
-    assert "acme_band(" in (folder / "net.c").read_text()
+    assert "acme_band(" in (folder / "exported.c/net.c").read_text()
 
 
 def find_package(prefix, folder, arguments, *definitions):

@@ -1,7 +1,6 @@
 """Pre-quantized ONNX: its operators become integer ones, with ONNX's results."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -9,9 +8,8 @@ import onnxruntime
 import pytest
 from cli_support import qmill
 from onnx import helper, numpy_helper
-from tflite_support import assert_close, error_of, run
+from tflite_support import assert_close, run
 
-NODE_TESTS = Path("/usr/share/libonnx-testdata/data/node")
 IMAGE = (1, 4, 9, 8)
 
 
@@ -305,44 +303,3 @@ def test_matmul_integer_is_exact_beyond_the_reach_of_floats(tmp_path):
     m = Model("uint8")
     m.op("MatMulInteger", m.input((4, 5000)), m.input((5000, 6)), np.uint8(3))
     check(m, tmp_path, steps=0)
-
-
-def test_a_scale_that_is_computed_is_refused(tmp_path):
-    m = Model()
-    m.op("DequantizeLinear", m.input(), m.op("Cast", m.input(()), to=1))
-    assert "input 1 must be a constant" in error_of("inspect", m.save(tmp_path))
-
-
-@pytest.mark.parametrize(
-    "name, free",
-    [
-        ("basic_convinteger", [0, 1]),
-        ("convinteger_with_padding", [0, 1]),
-        ("convinteger_without_padding", [0, 1]),
-        ("dequantizelinear", [0]),
-        ("dequantizelinear_axis", [0]),
-        ("matmulinteger", [0, 1]),
-        ("qlinearconv", [0, 3]),
-        ("qlinearmatmul_2D", [0, 3]),
-        ("qlinearmatmul_3D", [0, 3]),
-        ("quantizelinear", [0]),
-        ("quantizelinear_axis", [0]),
-    ],
-)
-def test_a_node_test_of_onnx(tmp_path, name, free):
-    """Inputs other than `free` are scales and zero points, and become constants."""
-    folder = NODE_TESTS / f"test_{name}"
-    model = onnx.load(folder / "model.onnx")
-    arrays = []
-    for i, value in reversed(list(enumerate(model.graph.input))):
-        tensor = onnx.load_tensor(folder / f"test_data_set_0/input_{i}.pb")
-        tensor.name = value.name
-        if i in free:
-            arrays.insert(0, numpy_helper.to_array(tensor))
-        else:
-            model.graph.initializer.append(tensor)
-    onnx.save(model, tmp_path / "model.onnx")
-    expected = onnx.load_tensor(folder / "test_data_set_0/output_0.pb")
-    assert_close(
-        run(tmp_path / "model.onnx", arrays), [numpy_helper.to_array(expected)]
-    )

@@ -23,19 +23,26 @@ CHANGES = [
         TABLES,
     ),
     (
-        "A table of a square root says so, and is written as Sqrt, not Gather",
-        ["int8 as onnx"],
-        ["silero_vad*"],
-    ),
-    (
         "A float softmax has the same operators, with the names of its pieces",
         ["int8 as tosa"],
         FLOAT_SOFTMAX,
     ),
+    ("ONNX has uint8 weights, and the lowest opset", ["int8 as onnx"], ["*"]),
     (
-        "A resize in float has the same operators, with the names of its pieces",
-        ["int8 as tflite"],
-        ["sinet*"],
+        "TFLite has true operator versions, named activations and metadata",
+        ["int8 as tflite", "tflite as tflite"],
+        ["*"],
+    ),
+    (
+        "The first input notes the model's signature and metadata",
+        ["graph with notes", "int8 as netron"],
+        ["hello_world*", "*_16x8*", "*_uint8*", "kws_float*", "micro_kws_q*"],
+    ),
+    ("C computes a float softmax, which it refused", ["int8 as c"], FLOAT_SOFTMAX),
+    (
+        "C computes the float nodes of this model, which it refused",
+        ["int8 as c", "cortex-m as c"],
+        ["silero_vad*"],
     ),
 ]
 

@@ -312,7 +312,7 @@ def test_other_8_bit_tables(tmp_path, name):
     check(m, tmp_path, [every_value("int8")], steps=1 if name == "ABS" else 0)
 
 
-@pytest.mark.parametrize("name, function", [("TANH", np.tanh), ("EXP", np.exp)])
+@pytest.mark.parametrize("name, function", [("SIN", np.sin), ("EXP", np.exp)])
 def test_16_bit_function_runs_in_float(tmp_path, name, function):
     def exact(_, inputs):
         real = function(inputs[0] * float(np.float32(0.02 / 256)))

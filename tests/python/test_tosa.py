@@ -250,7 +250,7 @@ def test_other_requantization_methods_are_refused(method, tmp_path):
         ("int48[4]", "reshape(%x) {shape = [2,2]}", "hoist-requantize"),
         (
             "int8[1,5,5,1]",
-            "max_pool(%x) {window = [2,2], dilations = [2,2]}",
+            "max_pool(%x) {window = [2,2], pads = [2,2,2,2]}",
             "--outputs",
         ),
         ("int16[1,99,99,1]", "avg_pool(%x) {window = [99,99]}", "quantize.overrides"),

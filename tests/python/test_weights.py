@@ -64,7 +64,7 @@ def test_float_activations_take_integer_weights(tmp_path):
 
 def stored_weights(kind, folder):
     model = two_layers().compile(folder, f"quantize.weights={kind}", pipeline="int8")
-    exported = onnx.load(export(model, "onnx", folder)[0])
+    exported = onnx.load(export(model, "onnx", folder, "--set", "weights=int8")[0])
     arrays = map(onnx.numpy_helper.to_array, exported.graph.initializer)
     return model, [a.astype(int) for a in arrays if a.ndim == 2]
 

@@ -1,7 +1,7 @@
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
-add_executable(qmill compile.cc list.cc main.cc reports.cc run.cc workspace.cc)
+add_executable(qmill compile.cc list.cc main.cc outputs.cc reports.cc run.cc workspace.cc)
 qmill_set_options(qmill)
 qmill_use_pch(qmill)
 qmill_enable_plugins(qmill

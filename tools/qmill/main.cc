@@ -1,5 +1,3 @@
-#include <sched.h>
-
 #include <CLI/CLI.hpp>
 #include <cmath>
 #include <iostream>
@@ -7,6 +5,8 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "commands.h"
+#include "outputs.h"
+#include "qmill/ir/threads.h"
 
 namespace qmill::cli {
 namespace {
@@ -15,13 +15,6 @@ constexpr int kFailure = 1;
 constexpr int kWrongUsage = 2;
 
 using Command = absl::Status (*)(const Arguments&);
-
-// Unlike hardware_concurrency, this honours taskset and a container's CPU set.
-int CountUsableCores() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores)
-                                                          : 1;
-}
 
 void ParseShapes(const std::vector<std::string>& texts, ReadOptions& options) {
   for (const std::string& text : texts) {
@@ -159,7 +152,13 @@ class CommandLine {
     } catch (const CLI::ParseError& error) {
       return app_.exit(error) == 0 ? 0 : kWrongUsage;
     }
-    absl::Status status = Guarded([&] { return command_(arguments_); });
+    RemoveDraftsOnSignals();
+    absl::Status status = Guarded([&]() -> absl::Status {
+      QMILL_RETURN_IF_ERROR(CheckOutputs(
+          arguments_,
+          /*writes_model=*/command_ == Compile || arguments_.format == "qm"));
+      return command_(arguments_);
+    });
     if (status.ok() && !std::cout.flush())
       status = Invalid("cannot write to stdout");
     if (status.ok()) return 0;
@@ -197,6 +196,13 @@ class CommandLine {
     AddList(command, "--outputs", arguments_.read.outputs,
             "Cut the graph at these tensors")
         ->delimiter(',');
+    command.add_option("--signature", arguments_.read.signature,
+                       "TFLite: the signature to read");
+    command
+        .add_option("--max-detections", arguments_.read.max_detections,
+                    "ONNX: the most rows of a NonMaxSuppression")
+        ->check(CLI::Range(1, 1 << 24))
+        ->capture_default_str();
     return command;
   }
 
@@ -206,7 +212,7 @@ class CommandLine {
         command
             .add_option(
                 flag, arguments_.data,
-                help + ": a .npy, a .npz, or a folder of those or of images")
+                help + ": arrays, images, sound, CSV or raw bytes, or a folder")
             ->check([](const std::string& path) {
               return path.empty() ? "the path is empty" : "";
             });
@@ -214,15 +220,21 @@ class CommandLine {
             "An input that the data lacks: NAME=VALUE");
     ImageOptions& images = arguments_.data_options.images;
     AddList(command, "--mean", images.normalization.mean,
-            "Images: subtract from 0..255")
+            "Subtract from the data; pixels are 0..255")
         ->delimiter(',');
-    AddList(command, "--std", images.normalization.deviation,
-            "Images: then divide")
+    AddList(command, "--std", images.normalization.deviation, "Then divide")
         ->delimiter(',');
     command.add_flag("--bgr", images.bgr, "Images: the model wants BGR");
     command.add_option("--resize", images.resize, "Images: how to fit them")
         ->check(CLI::IsMember(ImageFit::Modes()))
         ->capture_default_str();
+    command
+        .add_option("--interpolation", images.interpolation,
+                    "Images: whose bilinear resizing to follow")
+        ->check(CLI::IsMember({"pillow", "opencv"}))
+        ->capture_default_str();
+    command.add_option("--raw-type", arguments_.data_options.raw_type,
+                       "Raw bytes: their type, if not the input's");
     return data;
   }
 

@@ -60,17 +60,20 @@ absl::Status Run(const Arguments& arguments) {
   QMILL_ASSIGN_OR_RETURN(const LoadedModel model,
                          workspace->Load(arguments.model));
   QMILL_ASSIGN_OR_RETURN(const auto data, workspace->Data(model.graph));
-  QMILL_ASSIGN_OR_RETURN(
-      const NamedTensors arrays,
-      CollectOutputs(model.runnable(), *data, arguments.dump));
-  return WriteNpz(arguments.output, arrays);
+  NpzWriter arrays;
+  QMILL_RETURN_IF_ERROR(
+      StreamOutputs(model.runnable(), *data, arguments.dump,
+                    std::bind_front(&NpzWriter::Append, &arrays)));
+  return arrays.Save(arguments.output);
 }
 
 absl::Status Eval(const Arguments& arguments) {
   QMILL_ASSIGN_OR_RETURN(const auto workspace, Workspace::Open(arguments));
   QMILL_ASSIGN_OR_RETURN(const LoadedModel model,
                          workspace->Load(arguments.model));
-  QMILL_ASSIGN_OR_RETURN(const auto data, workspace->Data(model.graph));
+  QMILL_ASSIGN_OR_RETURN(
+      const auto data,
+      workspace->Data(model.graph, /*needs_labels=*/arguments.against.empty()));
   std::optional<LoadedModel> other;
   std::optional<Runnable> against;
   if (!arguments.against.empty()) {

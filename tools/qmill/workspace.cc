@@ -94,6 +94,7 @@ absl::Status Workspace::LoadBundledPlugins() {
 
 absl::StatusOr<Graph> Workspace::Read(const std::string& path) {
   ReadOptions options = arguments_.read;
+  options.warn = Warn;
   options.load_plugin = [this](const std::string& name) {
     return plugins_.LoadByName(name);
   };
@@ -129,9 +130,10 @@ absl::StatusOr<LoadedModel> Workspace::Load(const std::string& path) {
 }
 
 absl::StatusOr<std::unique_ptr<DataSource>> Workspace::Data(
-    const Graph& graph) const {
+    const Graph& graph, bool needs_labels) const {
   if (arguments_.data.empty()) return nullptr;
   DataOptions options = arguments_.data_options;
+  options.needs_labels = needs_labels;
   // Some commands open the same data twice.
   if (!std::exchange(has_opened_data_, true)) options.warn = Warn;
   return OpenData(arguments_.data, graph, options);

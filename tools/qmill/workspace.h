@@ -38,7 +38,8 @@ class Workspace {
   absl::StatusOr<Graph> ReadToRun(const std::string& path);
   absl::StatusOr<LoadedModel> Load(Graph graph) const;
   absl::StatusOr<LoadedModel> Load(const std::string& path);
-  absl::StatusOr<std::unique_ptr<DataSource>> Data(const Graph& graph) const;
+  absl::StatusOr<std::unique_ptr<DataSource>> Data(
+      const Graph& graph, bool needs_labels = false) const;
   // Prints to stdout, and warns and shows progress on stderr.
   PassContext Context(DataSource* data) const;
 

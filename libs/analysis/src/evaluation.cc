@@ -44,30 +44,12 @@ bool GivesClassScores(const Graph& graph) {
          node->Is("log_softmax");
 }
 
-// The tensors that one node gave, joined along axis 0.
-class Joiner {
- public:
-  void Append(const Tensor& tensor, const Batch& batch) {
-    int64_t rows = tensor.shape().empty() ? 1 : tensor.shape()[0];
-    absl::string_view bytes = tensor.bytes();
-    if (rows == batch.capacity) {
-      bytes = bytes.substr(0, bytes.size() / rows * batch.samples);
-      rows = batch.samples;
-    }
-    type_ = {tensor.scalar(), tensor.shape()};
-    if (type_.shape.empty()) type_.shape = {0};
-    type_.shape[0] = rows_ += rows;
-    absl::StrAppend(&bytes_, bytes);
-  }
-  absl::StatusOr<Tensor> Finish() const {
-    return Tensor::FromBytes(type_, bytes_);
-  }
-
- private:
-  TensorType type_{.shape = {0}};
-  int64_t rows_ = 0;
-  std::string bytes_;
-};
+// Without the repeats that fill up a last batch.
+Tensor RowsOf(const Tensor& tensor, const Batch& batch) {
+  Shape shape = tensor.shape().empty() ? Shape{1} : tensor.shape();
+  if (shape[0] == batch.capacity) shape[0] = batch.samples;
+  return tensor.View({tensor.scalar(), std::move(shape)});
+}
 
 // Notices data that is scaled otherwise than the calibration data was.
 class InputWatch {
@@ -208,41 +190,54 @@ absl::StatusOr<Evaluation> EvaluateModel(const Runnable& model,
   return result;
 }
 
-absl::StatusOr<NamedTensors> CollectOutputs(const Runnable& model,
-                                            DataSource& data,
-                                            const std::string& glob) {
-  std::vector<Joiner> outputs(model.graph.output_types().size());
-  std::map<std::string, Joiner> dumps;
+absl::Status StreamOutputs(const Runnable& model, DataSource& data,
+                           const std::string& glob, const RowSink& sink) {
   for (int64_t i = 0; i < data.size(); ++i) {
     QMILL_ASSIGN_OR_RETURN(const Batch batch, data.Read(i));
     // A value is seen again as it leaves its region.
-    std::set<std::string> seen;
+    std::map<std::string, Tensor> dumps;
     const Observer dump = [&](const Node& node, const Tensor& value) {
-      if (MatchesGlob(node, glob) && seen.insert(node.name()).second) {
-        dumps[node.name()].Append(value, batch);
-      }
+      if (MatchesGlob(node, glob))
+        dumps.try_emplace(node.name(), value.Clone());
     };
     QMILL_RETURN_IF_ERROR(
         model.executor.Run(batch.inputs, glob.empty() ? Observer() : dump));
     QMILL_REQUIRE(glob.empty() || !dumps.empty(), "no node matches '", glob,
                   "'");
-    for (size_t o = 0; o < outputs.size(); ++o) {
-      outputs[o].Append(model.executor.outputs()[o], batch);
+    std::set<std::string> taken;
+    const auto send = [&](std::string name, const Tensor& value) {
+      while (!taken.insert(name).second) name += "_";
+      return sink(name, RowsOf(value, batch));
+    };
+    for (const Tensor& output : model.executor.outputs()) {
+      QMILL_RETURN_IF_ERROR(send(absl::StrCat("out", taken.size()), output));
     }
+    for (const auto& [name, value] : dumps)
+      QMILL_RETURN_IF_ERROR(send(name, value));
   }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<NamedTensors> CollectOutputs(const Runnable& model,
+                                            DataSource& data,
+                                            const std::string& glob) {
+  std::vector<std::string> order;
+  std::map<std::string, std::pair<TensorType, std::string>> joined;
+  QMILL_RETURN_IF_ERROR(StreamOutputs(
+      model, data, glob, [&](const std::string& name, const Tensor& rows) {
+        const auto [entry, is_new] = joined.try_emplace(name, rows.type(), "");
+        auto& [type, bytes] = entry->second;
+        if (is_new) order.push_back(name);
+        if (!is_new) type.shape[0] += rows.shape()[0];
+        absl::StrAppend(&bytes, rows.bytes());
+        return absl::OkStatus();
+      }));
   NamedTensors all;
-  std::set<std::string> taken;
-  const auto add = [&](std::string name, const Joiner& joiner) -> absl::Status {
-    while (!taken.insert(name).second) name += "_";
-    QMILL_ASSIGN_OR_RETURN(Tensor joined, joiner.Finish());
-    all.emplace_back(std::move(name), std::move(joined));
-    return absl::OkStatus();
-  };
-  for (size_t o = 0; o < outputs.size(); ++o) {
-    QMILL_RETURN_IF_ERROR(add(absl::StrCat("out", o), outputs[o]));
-  }
-  for (const auto& [name, joiner] : dumps) {
-    QMILL_RETURN_IF_ERROR(add(name, joiner));
+  for (const std::string& name : order) {
+    QMILL_ASSIGN_OR_RETURN(
+        Tensor whole,
+        Tensor::FromBytes(joined[name].first, joined[name].second));
+    all.emplace_back(name, std::move(whole));
   }
   return all;
 }

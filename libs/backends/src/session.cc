@@ -1,8 +1,8 @@
 #include <algorithm>
-#include <thread>
 
 #include "host_program.h"
 #include "qmill/analysis/liveness.h"
+#include "qmill/ir/threads.h"
 #include "team.h"
 
 namespace qmill {
@@ -182,8 +182,7 @@ absl::StatusOr<std::unique_ptr<Executor>> PlannedProgram::NewSession(
     int threads) const {
   QMILL_REQUIRE(threads >= 0 && threads <= kMaxThreads,
                 "the thread count must be from 0 to ", kMaxThreads);
-  if (threads == 0)
-    threads = std::max<int>(std::thread::hardware_concurrency(), 1);
+  if (threads == 0) threads = CountUsableCores();
   return Guarded([&]() -> absl::StatusOr<std::unique_ptr<Executor>> {
     return std::make_unique<Session>(shared_from_this(), threads);
   });

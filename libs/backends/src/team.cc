@@ -9,13 +9,37 @@ namespace {
 // A thread waits this many polls before it takes over the part of one that is
 // late, or gives way to it.
 constexpr int kPatience = 4000;
+// Runs often follow one another at once, and waking a thread takes longer.
+constexpr int kYieldsBeforeSleep = 200;
 
 }  // namespace
 
-Team::Team(int threads)
-    : pool_(threads > 1 ? pthreadpool_create(threads) : nullptr,
-            pthreadpool_destroy),
-      taken_(threads) {}
+Team::Team(int threads) : taken_(threads) {
+  try {
+    for (int i = 1; i < threads; ++i)
+      helpers_.emplace_back([this, i] { Serve(i); });
+  } catch (const std::exception&) {
+    return;
+  }
+}
+
+Team::~Team() {
+  ends_ = true;
+  ++calls_;
+  calls_.notify_all();
+}
+
+void Team::Serve(int64_t thread) {
+  for (uint32_t seen = 0; !ends_;) {
+    for (int i = 0; i < kYieldsBeforeSleep && calls_ == seen; ++i)
+      std::this_thread::yield();
+    calls_.wait(seen);
+    seen = calls_;
+    ++inside_;
+    if (const Job* job = job_) Work(*job, thread);
+    --inside_;
+  }
+}
 
 void Team::Run(absl::Span<const int64_t> parts, Task task) {
   const int64_t threads = parts.empty() ? 0 : std::ranges::max(parts);
@@ -29,17 +53,16 @@ void Team::Run(absl::Span<const int64_t> parts, Task task) {
   finished_parts_.value = 0;
   const Job job{parts, task};
   job_ = &job;
-  pthreadpool_parallelize_1d(
-      pool_.get(),
-      [](void* team, size_t thread) { static_cast<Team*>(team)->Work(thread); },
-      this, threads, 0);
-  finished_threads_.exchange(0);
+  ++calls_;
+  calls_.notify_all();
+  Work(job, 0);
+  job_ = nullptr;
+  while (inside_ > 0) std::this_thread::yield();
 }
 
-// The pool does not promise to run its items at once, so any thread must be
-// able to do all of the work.
-void Team::Work(int64_t thread) {
-  const Job job = *job_;
+// A helper may come late or never, so any thread must be able to do all of the
+// work.
+void Team::Work(const Job& job, int64_t thread) {
   const absl::Span<const int64_t> parts = job.parts;
   int64_t goal = 0;
   for (int64_t step = 0; step < std::ssize(parts); ++step) {
@@ -60,7 +83,6 @@ void Team::Work(int64_t thread) {
       if (finished_parts_.value < goal) std::this_thread::yield();
     }
   }
-  ++finished_threads_;
 }
 
 }  // namespace qmill

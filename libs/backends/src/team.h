@@ -1,11 +1,9 @@
 #ifndef QMILL_TEAM_H_
 #define QMILL_TEAM_H_
 
-#include <pthreadpool.h>
-
 #include <atomic>
 #include <cstdint>
-#include <memory>
+#include <thread>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -19,7 +17,9 @@ class Team {
  public:
   using Task = absl::FunctionRef<void(int64_t step, int64_t part)>;
 
+  // It has fewer if the system gives no more.
   explicit Team(int threads);
+  ~Team();
 
   // Runs each part of each step, and ends a step before it starts the next.
   // No step has more parts than there are threads.
@@ -36,16 +36,20 @@ class Team {
     Task task;
   };
 
-  void Work(int64_t thread);
+  void Serve(int64_t thread);
+  void Work(const Job& job, int64_t thread);
 
-  std::unique_ptr<pthreadpool, void (*)(pthreadpool_t)> pool_;
   // By part: the last step at which a thread took it.
   std::vector<Counter> taken_;
   Counter finished_parts_;
-  // The pool orders the start and the end of a job too, but ThreadSanitizer
-  // cannot see into it.
+  // Null between jobs.
   std::atomic<const Job*> job_ = nullptr;
-  std::atomic<int64_t> finished_threads_ = 0;
+  // The helpers that may be reading the job.
+  std::atomic<int> inside_ = 0;
+  // Counts the jobs, and the end.
+  std::atomic<uint32_t> calls_ = 0;
+  std::atomic<bool> ends_ = false;
+  std::vector<std::jthread> helpers_;
 };
 
 }  // namespace qmill

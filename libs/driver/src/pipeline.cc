@@ -113,7 +113,9 @@ absl::StatusOr<Pipeline> Pipeline::Make(std::vector<OptionText> passes,
             .Find(name.scalar,
                   name.location.starts_with(kSetFlag) ? fs::path() : folder);
     if (!path.ok()) return InContext(path.status(), name.location);
-    return ReadYaml(*path);
+    absl::StatusOr<OptionText> text = ReadYaml(*path);
+    if (!text.ok()) return BlameSpacing(text.status(), *path);
+    return text;
   };
   for (const OptionText& pass : passes) {
     const absl::Status known = registry.Find<PassDef>(pass.key).status();
@@ -141,10 +143,14 @@ absl::StatusOr<Pipeline> Pipeline::Load(const std::string& name_or_path,
   QMILL_ASSIGN_OR_RETURN(
       const fs::path path,
       Resources(kPipelines, plugins.prefix()).Find(name_or_path, {}));
-  QMILL_ASSIGN_OR_RETURN(PipelineText text, ReadPipeline(path));
+  absl::StatusOr<PipelineText> read = ReadPipeline(path);
+  if (!read.ok()) return BlameSpacing(read.status(), path);
+  PipelineText text = *std::move(read);
   for (const OptionText& plugin : text.plugins) {
-    QMILL_RETURN_IF_ERROR(InContext(
-        plugins.Load(plugin.scalar, path.parent_path()), plugin.location));
+    QMILL_RETURN_IF_ERROR(
+        BlameSpacing(InContext(plugins.Load(plugin.scalar, path.parent_path()),
+                               plugin.location),
+                     path));
   }
   Settings renamed = settings;
   for (const auto& [old_name, name] : substitutes) {
@@ -156,7 +162,10 @@ absl::StatusOr<Pipeline> Pipeline::Load(const std::string& name_or_path,
         setting.replace(0, old_name.size(), name);
     }
   }
-  return Make(std::move(text.passes), plugins, renamed, path.parent_path());
+  absl::StatusOr<Pipeline> made =
+      Make(std::move(text.passes), plugins, renamed, path.parent_path());
+  if (!made.ok()) return BlameSpacing(made.status(), path);
+  return made;
 }
 
 absl::StatusOr<Pipeline> Pipeline::FromPasses(

@@ -3,6 +3,7 @@
 #include <yaml-cpp/yaml.h>
 
 #include "qmill/ir/file.h"
+#include "qmill/ir/unseen_characters.h"
 
 namespace qmill {
 namespace {
@@ -78,6 +79,15 @@ class Converter {
 absl::StatusOr<OptionText> ReadYaml(const std::filesystem::path& path) {
   QMILL_ASSIGN_OR_RETURN(const std::string text, ReadFile(path, kMaxYamlBytes));
   return Converter(path.string(), /*has_lines=*/true).Parse(text);
+}
+
+absl::Status BlameSpacing(const absl::Status& status,
+                          const std::filesystem::path& path) {
+  if (status.ok()) return status;
+  const std::string text = ReadFile(path, kMaxYamlBytes).value_or("");
+  return {status.code(),
+          absl::StrCat(status.message(),
+                       BlameUnseenCharacters(text, /*allows_tabs=*/false))};
 }
 
 absl::StatusOr<OptionText> ParseYamlValue(const std::string& text,

@@ -7,6 +7,7 @@
 #include "absl/strings/strip.h"
 #include "qmill/ir/builder.h"
 #include "qmill/ir/text.h"
+#include "qmill/ir/unseen_characters.h"
 #include "text_syntax.h"
 
 namespace qmill {
@@ -83,7 +84,7 @@ class Parser {
       rest_ = absl::StripLeadingAsciiWhitespace(rest_);
       if (rest_.empty()) return '\0';
       if (rest_[0] != '#') return rest_[0];
-      rest_.remove_prefix(std::min(rest_.find('\n'), rest_.size()));
+      rest_.remove_prefix(std::min(rest_.find_first_of("\r\n"), rest_.size()));
     }
   }
 
@@ -329,8 +330,11 @@ absl::StatusOr<Graph> ParseText(absl::string_view text,
                 "the model is over the limit of ", kMaxNodes, " nodes");
   Parser parser(text, registry);
   absl::StatusOr<Graph> graph = Guarded([&] { return parser.ParseFile(); });
-  if (!graph.ok()) return InContext(graph.status(), "line ", parser.line());
-  return graph;
+  if (graph.ok()) return graph;
+  return absl::Status(
+      graph.status().code(),
+      absl::StrCat("line ", parser.line(), ": ", graph.status().message(),
+                   BlameUnseenCharacters(text, /*allows_tabs=*/true)));
 }
 
 }  // namespace qmill

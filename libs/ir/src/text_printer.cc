@@ -10,7 +10,11 @@ namespace qmill {
 namespace {
 
 std::string Quoted(const std::string& text) {
-  return absl::StrCat("\"", absl::Utf8SafeCEscape(text), "\"");
+  // Such as the metadata of a TFLite model.
+  const bool is_binary = text.find('\0') != text.npos;
+  return absl::StrCat(
+      "\"", is_binary ? absl::CEscape(text) : absl::Utf8SafeCEscape(text),
+      "\"");
 }
 
 std::string Word(const std::string& text) {

@@ -52,8 +52,9 @@ class NormKernel : public HostKernel {
     const auto limit = static_cast<int64_t>(largest);
     std::optional<Epilogue> epilogue =
         MakeEpilogue(node, OneChannel(), {-limit, limit});
-    if (epilogue) epilogue_ = *std::move(epilogue);
-    return epilogue.has_value();
+    if (!epilogue) return false;
+    epilogue_ = *std::move(epilogue);
+    return true;
   }
 
   int64_t scratch_bytes() const override {

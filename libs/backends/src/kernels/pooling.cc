@@ -135,8 +135,10 @@ std::unique_ptr<HostKernel> MakeMean(const Node& node, const Simd& simd) {
       MakeEpilogue(node, OneChannel(), {each.min * count, each.max * count});
   if (!epilogue) return nullptr;
   // Rows of several pixels fill the vectors when there are few channels.
+  // This sets the order of a float sum, and so the scales that it calibrates.
+  const int64_t lanes = is_float ? 8 : kMaxLanes;
   int64_t columns = 1;
-  while (columns * inner % kMaxLanes != 0 && count % (2 * columns) == 0) {
+  while (columns * inner % lanes != 0 && count % (2 * columns) == 0) {
     columns *= 2;
   }
   const int64_t rows = count / columns;

@@ -12,6 +12,8 @@
 // arrays, which those of SVE do not allow.
 #define HWY_DISABLED_TARGETS \
   (HWY_SSSE3 | HWY_AVX3_DL | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128)
+// Some virtual machines hide these instructions, which no loop uses.
+#define HWY_DISABLE_PCLMUL_AES
 #define HWY_COMPILE_ALL_ATTAINABLE
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/simd.cc"
@@ -121,13 +123,21 @@ namespace {
 
 std::vector<const Simd*> DetectSimd() {
   std::vector<const Simd*> tables;
-  [[maybe_unused]] const int64_t targets = hwy::SupportedTargets();
+#if HWY_ARCH_X86
+  // Unlike Highway's own test, this asks whether the system saves the
+  // registers.
+  const bool has_avx2 =
+      __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+      __builtin_cpu_supports("bmi2") && __builtin_cpu_supports("f16c");
+#endif
 #if HWY_TARGETS & HWY_AVX3
-  if ((targets & HWY_AVX3) != 0 && __builtin_cpu_supports("avx512vnni"))
+  if (has_avx2 && __builtin_cpu_supports("avx512vnni") &&
+      __builtin_cpu_supports("avx512vl") &&
+      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq"))
     tables.push_back(&N_AVX3::kVnniTable);
 #endif
 #if HWY_TARGETS & HWY_AVX2
-  if ((targets & HWY_AVX2) != 0) {
+  if (has_avx2) {
     if (__builtin_cpu_supports("avxvnni")) {
       tables.push_back(&N_AVX2::kAvxVnniTable);
     } else if (__builtin_cpu_supports("avx512vnni") &&
@@ -138,7 +148,7 @@ std::vector<const Simd*> DetectSimd() {
   }
 #endif
 #if HWY_TARGETS & HWY_SSE4
-  if ((targets & HWY_SSE4) != 0) tables.push_back(&N_SSE4::kTable);
+  if (__builtin_cpu_supports("sse4.2")) tables.push_back(&N_SSE4::kTable);
 #endif
 #if HWY_ARCH_ARM_A64
   // Every such CPU has NEON. Highway would also ask for AES, which no loop

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "absl/strings/str_join.h"
 #include "npy.h"
@@ -29,6 +30,9 @@ struct Feed {
   bool is_stored;
   int64_t samples = 1;
   int64_t per_batch = 1;
+  // For --mean and --std: the channels, and the elements from one to the next.
+  int64_t channels = 0;
+  int64_t channel_step = 1;
 };
 
 absl::Status WrongShape(const Feed& feed, const ModelInput& input) {
@@ -72,92 +76,254 @@ absl::Status CountSamples(Feed& feed, const ModelInput& input) {
   return absl::OkStatus();
 }
 
+// The class of each sample, from class numbers or from rows that sum to 1.
+absl::StatusOr<Ints> ReadLabels(NpyArray& array, int64_t samples) {
+  const int64_t width = Product(array.shape()) / samples;
+  QMILL_REQUIRE(Squeezed(array.shape()) == Squeezed({samples, width}),
+                "array 'y' has shape ", ToString(array.shape()),
+                ", but must hold one class for each of ", samples, " samples");
+  Ints labels;
+  for (int64_t i = 0; i < samples; ++i) {
+    QMILL_ASSIGN_OR_RETURN(const Floats row, array.Read(i * width, width));
+    if (width == 1) {
+      QMILL_REQUIRE(std::fabs(row[0]) < 0x1p31 && row[0] == std::trunc(row[0]),
+                    "label ", i, " is ", row[0], ", not a class number");
+      labels.push_back(static_cast<int64_t>(row[0]));
+      continue;
+    }
+    QMILL_REQUIRE(std::ranges::min(row) >= 0 &&
+                      std::fabs(std::reduce(row.begin(), row.end()) - 1) < 0.01,
+                  "array 'y' has shape ", ToString(array.shape()), ", and row ",
+                  i, " is not one-hot");
+    labels.push_back(std::ranges::max_element(row) - row.begin());
+  }
+  return labels;
+}
+
+// Only a command that needs labels minds an array that holds none.
+class Labels {
+ public:
+  absl::Status Read(absl::StatusOr<NpyArray> array, int64_t samples,
+                    const DataOptions& options) {
+    absl::StatusOr<Ints> classes =
+        array.ok() ? ReadLabels(*array, samples) : array.status();
+    if (!classes.ok())
+      return options.needs_labels ? classes.status() : absl::OkStatus();
+    classes_ = *std::move(classes);
+    return absl::OkStatus();
+  }
+  int64_t Of(int64_t sample) const {
+    return classes_.empty() ? -1 : classes_[sample];
+  }
+
+ private:
+  Ints classes_;
+};
+
 class ArrayFile : public SampleFile {
  public:
-  absl::Status Open(const std::map<std::string, ByteSource>& arrays,
-                    const std::vector<ModelInput>& inputs) {
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      std::vector<std::string> names = {inputs[i].name,
-                                        absl::StrCat("in", inputs[i].position)};
-      // "arr_0" is what numpy.savez calls an array that was given no name.
-      if (i == 0) names.insert(names.end(), {"x", "arr_0"});
-      const auto name = std::ranges::find_if(
-          names, [&](const std::string& n) { return arrays.contains(n); });
-      QMILL_REQUIRE(name != names.end(), "no array for input '", inputs[i].name,
-                    "'; name one ", absl::StrJoin(names, " or "),
-                    ", or pass --fill ", inputs[i].name, "=VALUE");
-      QMILL_ASSIGN_OR_RETURN(NpyArray array, OpenArray(*name, arrays));
-      const ScalarType type = inputs[i].type.scalar;
-      const bool is_stored = !IsFloat(type) && array.Holds(type);
-      feeds_.push_back({*name, std::move(array), is_stored});
-      QMILL_RETURN_IF_ERROR(CountSamples(feeds_.back(), inputs[i]));
-    }
-    for (const Feed& feed : feeds_) {
-      QMILL_REQUIRE(feed.samples == size() && feed.per_batch == per_batch(),
-                    "array '", feed.name, "' has ", feed.samples,
-                    " samples, but '", feeds_[0].name, "' has ", size());
-    }
-    if (!arrays.contains("y") ||
-        std::ranges::count(feeds_, "y", &Feed::name) > 0) {
+  explicit ArrayFile(DataOptions options) : options_(std::move(options)) {}
+
+  absl::Status AddFeed(const std::string& name, NpyArray array,
+                       const ModelInput& input) {
+    const ScalarType type = input.type.scalar;
+    const bool is_stored = !IsFloat(type) && array.Holds(type);
+    Feed& feed = feeds_.emplace_back(Feed{name, std::move(array), is_stored});
+    QMILL_RETURN_IF_ERROR(CountSamples(feed, input));
+    QMILL_REQUIRE(feed.samples == size() && feed.per_batch == per_batch(),
+                  "array '", name, "' has ", feed.samples, " samples, but '",
+                  feeds_[0].name, "' has ", size());
+    const Normalization& normalization = options_.images.normalization;
+    if (feeds_.size() > 1 || (normalization.mean == Floats{0} &&
+                              normalization.deviation == Floats{1}))
       return absl::OkStatus();
+    feed.is_stored = false;
+    feed.channels = input.type.channels();
+    if (const auto image = ImageLayout::Of(input.type.shape); image.ok()) {
+      feed.channels = image->channels;
+      feed.channel_step = image->IndexOf(0, 0, 1);
     }
-    QMILL_ASSIGN_OR_RETURN(labels_, OpenArray("y", arrays));
-    QMILL_REQUIRE(Product(labels_->shape()) == size(), "array 'y' has shape ",
-                  ToString(labels_->shape()),
-                  ", but must hold one class number for each of ", size(),
-                  " samples");
-    return absl::OkStatus();
+    return normalization.Validate(feed.channels);
+  }
+
+  absl::Status AddLabels(absl::StatusOr<NpyArray> array) {
+    return labels_.Read(std::move(array), size(), options_);
   }
 
   int64_t size() const override { return feeds_[0].samples; }
   int64_t per_batch() const override { return feeds_[0].per_batch; }
 
   absl::StatusOr<Sample> Read(int64_t index) override {
-    Sample sample;
+    Sample sample{.label = labels_.Of(index)};
     for (Feed& feed : feeds_) {
-      const int64_t count = Product(feed.array.shape()) / feed.samples;
-      QMILL_ASSIGN_OR_RETURN(Floats numbers,
-                             feed.array.Read(index * count, count));
-      const auto bad = std::ranges::find_if(numbers, [](double x) {
-        return !std::isfinite(static_cast<float>(x));
-      });
-      QMILL_REQUIRE(bad == numbers.end(), "sample ", index, " of array '",
-                    feed.name, "' holds ",
-                    std::isnan(*bad) ? "NaN" : "an infinity",
-                    "; remove or repair it");
-      sample.inputs.push_back({std::move(numbers), feed.is_stored});
-    }
-    if (labels_) {
-      QMILL_ASSIGN_OR_RETURN(const Floats label, labels_->Read(index, 1));
-      QMILL_REQUIRE(
-          std::fabs(label[0]) < 0x1p31 && label[0] == std::trunc(label[0]),
-          "label ", index, " is ", label[0], ", not a class number");
-      sample.label = static_cast<int64_t>(label[0]);
+      QMILL_ASSIGN_OR_RETURN(sample.inputs.emplace_back(),
+                             ValuesOf(feed, index));
     }
     return sample;
   }
 
  private:
-  static absl::StatusOr<NpyArray> OpenArray(
-      const std::string& name,
-      const std::map<std::string, ByteSource>& arrays) {
-    absl::StatusOr<NpyArray> array = NpyArray::Open(arrays.at(name));
-    if (!array.ok()) return InContext(array.status(), "array '", name, "'");
-    return array;
+  absl::StatusOr<SampleValues> ValuesOf(Feed& feed, int64_t index) const {
+    const int64_t count = Product(feed.array.shape()) / feed.samples;
+    SampleValues values{.are_stored = feed.is_stored};
+    if (feed.is_stored && feed.array.Holds(ScalarType::kInt64)) {
+      QMILL_ASSIGN_OR_RETURN(values.exact,
+                             feed.array.ReadInt64(index * count, count));
+      return values;
+    }
+    QMILL_ASSIGN_OR_RETURN(values.numbers,
+                           feed.array.Read(index * count, count));
+    for (int64_t i = 0; i < count; ++i) {
+      double& x = values.numbers[i];
+      QMILL_REQUIRE(std::isfinite(static_cast<float>(x)), "sample ", index,
+                    " of array '", feed.name, "' holds ",
+                    std::isnan(x) ? "NaN" : "an infinity",
+                    "; remove or repair it");
+      if (feed.channels > 0)
+        x = options_.images.normalization.Apply(
+            x, i / feed.channel_step % feed.channels);
+    }
+    return values;
   }
 
+  DataOptions options_;
   std::vector<Feed> feeds_;
-  std::optional<NpyArray> labels_;
+  Labels labels_;
 };
+
+using Arrays = std::map<std::string, ByteSource>;
+
+absl::StatusOr<NpyArray> OpenArray(const std::string& name,
+                                   const ByteSource& source) {
+  absl::StatusOr<NpyArray> array = NpyArray::Open(source);
+  if (!array.ok()) return InContext(array.status(), "array '", name, "'");
+  return array;
+}
+
+std::vector<std::string> NamesFor(const ModelInput& input, bool is_first) {
+  std::vector<std::string> names = {input.name};
+  if (!input.alias.empty() && input.alias != input.name)
+    names.push_back(input.alias);
+  names.push_back(absl::StrCat("in", input.position));
+  if (is_first) names.emplace_back("x");
+  return names;
+}
+
+// Arrays of one shape, each with one or more samples. One is open at a time.
+class ArrayList : public SampleFile {
+ public:
+  ArrayList(std::vector<std::pair<std::string, ByteSource>> arrays,
+            ModelInput input, DataOptions options)
+      : arrays_(std::move(arrays)),
+        input_(std::move(input)),
+        options_(std::move(options)) {}
+
+  absl::Status Select(int64_t which) {
+    if (which == selected_) return absl::OkStatus();
+    const auto& [name, source] = arrays_[which];
+    QMILL_ASSIGN_OR_RETURN(NpyArray array, OpenArray(name, source));
+    auto file = std::make_unique<ArrayFile>(options_);
+    QMILL_RETURN_IF_ERROR(file->AddFeed(name, std::move(array), input_));
+    QMILL_REQUIRE(open_ == nullptr || (file->size() == open_->size() &&
+                                       file->per_batch() == per_batch()),
+                  "array '", name, "' has another shape than those before it");
+    open_ = std::move(file);
+    selected_ = which;
+    return absl::OkStatus();
+  }
+
+  absl::Status AddLabels(absl::StatusOr<NpyArray> array) {
+    return labels_.Read(std::move(array), size(), options_);
+  }
+
+  int64_t size() const override { return std::ssize(arrays_) * open_->size(); }
+  int64_t per_batch() const override { return open_->per_batch(); }
+
+  absl::StatusOr<Sample> Read(int64_t index) override {
+    QMILL_RETURN_IF_ERROR(Select(index / open_->size()));
+    QMILL_ASSIGN_OR_RETURN(Sample sample, open_->Read(index % open_->size()));
+    sample.label = labels_.Of(index);
+    return sample;
+  }
+
+ private:
+  std::vector<std::pair<std::string, ByteSource>> arrays_;
+  ModelInput input_;
+  DataOptions options_;
+  std::unique_ptr<ArrayFile> open_;
+  int64_t selected_ = -1;
+  Labels labels_;
+};
+
+// No array has the name of the model's one input. The first is meant, and those
+// after it if they are further samples.
+SampleFileOr OpenUnnamed(const Arrays& arrays, const ModelInput& input,
+                         const DataOptions& options) {
+  std::vector<std::pair<std::string, ByteSource>> list;
+  std::ranges::copy_if(arrays, std::back_inserter(list),
+                       [](const auto& entry) { return entry.first != "y"; });
+  std::ranges::sort(list, {},
+                    [](const auto& entry) { return entry.second.position; });
+  // Arrays of one shape and type have one size.
+  const bool are_alike = std::ranges::all_of(list, [&](const auto& entry) {
+    return entry.second.size == list[0].second.size;
+  });
+  // "arr_0" is what numpy.savez calls an array that was given no name.
+  QMILL_REQUIRE(!list.empty() && (are_alike || list[0].first == "arr_0"),
+                "no array for input '", input.name, "'; name one ",
+                absl::StrJoin(NamesFor(input, true), " or "));
+  if (!are_alike &&
+      (list.size() > 2 || list[1].second.size > list[0].second.size / 2))
+    options.warn(absl::StrCat("only arr_0 of the ", list.size(),
+                              " arrays is read, as they differ in size"));
+  if (!are_alike) list.resize(1);
+  auto file = std::make_unique<ArrayList>(std::move(list), input, options);
+  QMILL_RETURN_IF_ERROR(file->Select(0));
+  if (arrays.contains("y"))
+    QMILL_RETURN_IF_ERROR(file->AddLabels(OpenArray("y", arrays.at("y"))));
+  return file;
+}
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<SampleFile>> OpenArrays(
-    const std::filesystem::path& path, const std::vector<ModelInput>& inputs) {
-  QMILL_ASSIGN_OR_RETURN(const auto arrays, ListArrays(path));
-  auto file = std::make_unique<ArrayFile>();
-  QMILL_RETURN_IF_ERROR(file->Open(arrays, inputs));
+SampleFileOr OpenArrays(const std::filesystem::path& path,
+                        const ModelInputs& inputs, const DataOptions& options) {
+  QMILL_ASSIGN_OR_RETURN(Arrays arrays, ListArrays(path));
+  auto file = std::make_unique<ArrayFile>(options);
+  bool has_labels = arrays.contains("y");
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    std::vector<std::string> names = NamesFor(inputs[i], i == 0);
+    if (inputs.size() > 1) names.push_back(absl::StrCat("arr_", i));
+    const auto name = std::ranges::find_if(
+        names, [&](const std::string& n) { return arrays.contains(n); });
+    if (name == names.end() && inputs.size() == 1)
+      return OpenUnnamed(arrays, inputs[0], options);
+    QMILL_REQUIRE(name != names.end(), "no array for input '", inputs[i].name,
+                  "'; name one ",
+                  absl::StrJoin(NamesFor(inputs[i], i == 0), " or "),
+                  ", or pass --fill ", inputs[i].name, "=VALUE");
+    QMILL_ASSIGN_OR_RETURN(NpyArray array, OpenArray(*name, arrays.at(*name)));
+    QMILL_RETURN_IF_ERROR(file->AddFeed(*name, std::move(array), inputs[i]));
+    has_labels = has_labels && *name != "y";
+  }
+  if (has_labels)
+    QMILL_RETURN_IF_ERROR(file->AddLabels(OpenArray("y", arrays.at("y"))));
   return file;
+}
+
+SampleFileOr SamplesOf(NpyArray array, std::optional<NpyArray> labels,
+                       const ModelInput& input, const DataOptions& options) {
+  auto file = std::make_unique<ArrayFile>(options);
+  QMILL_RETURN_IF_ERROR(file->AddFeed("x", std::move(array), input));
+  if (labels) QMILL_RETURN_IF_ERROR(file->AddLabels(*std::move(labels)));
+  return file;
+}
+
+absl::Status CheckOneInput(const ModelInputs& inputs, const char* form) {
+  QMILL_REQUIRE(inputs.size() == 1, form, " cannot feed ", inputs.size(),
+                " inputs; use a .npz");
+  QMILL_REQUIRE(inputs[0].type.elements() > 0, "the model's input is empty");
+  return absl::OkStatus();
 }
 
 }  // namespace qmill

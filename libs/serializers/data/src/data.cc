@@ -5,9 +5,11 @@
 #include <map>
 #include <set>
 
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "qmill/ir/arithmetic.h"
 #include "qmill/ir/file.h"
+#include "qmill/ir/model_notes.h"
 #include "samples.h"
 
 namespace qmill {
@@ -17,21 +19,37 @@ namespace fs = std::filesystem;
 
 constexpr int64_t kMaxSamples = 1'000'000'000;
 
-bool IsArrayFile(const fs::path& path) {
-  return ExtensionOf(path) == ".npy" || ExtensionOf(path) == ".npz";
+struct Form {
+  // Each between spaces.
+  const char* extensions;
+  Opener* open;
+  // A folder gives only the forms of the first rank that it has, as the others
+  // tend to be notes on those.
+  int rank;
+};
+
+constexpr Form kForms[] = {
+    {" .npy .npz ", OpenArrays, 0},
+    {" .bmp .jfif .jpe .jpeg .jpg .pgm .png .ppm .tif .tiff .webp ", OpenImage,
+     0},
+    {" .flac .wav ", OpenSound, 1},
+    {" .bin .raw ", OpenRaw, 2},
+    {" .csv .tsv ", OpenCsv, 3}};
+constexpr char kFormNames[] = ".npy, .npz, image, .wav, .bin or .csv";
+
+bool HasOneOf(const fs::path& path, const char* extensions) {
+  return absl::StrContains(extensions,
+                           absl::StrCat(" ", ExtensionOf(path), " "));
 }
 
-bool IsImageFile(const fs::path& path) {
-  const std::string extension = ExtensionOf(path);
-  return std::ranges::count(
-             std::array{".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm"},
-             extension) > 0;
+const Form* FormOf(const fs::path& path) {
+  const Form* form = std::ranges::find_if(
+      kForms, [&](const Form& f) { return HasOneOf(path, f.extensions); });
+  return form != std::end(kForms) ? form : nullptr;
 }
 
 bool IsUnreadableImage(const fs::path& path) {
-  return std::ranges::count(
-             std::array{".avif", ".gif", ".heic", ".tif", ".tiff", ".webp"},
-             ExtensionOf(path)) > 0;
+  return HasOneOf(path, " .avif .gif .heic .heif .jxl ");
 }
 
 struct DataFile {
@@ -41,24 +59,23 @@ struct DataFile {
 };
 
 // Folders named by numbers are those classes; others count up in name order.
-void LabelByFolder(const fs::path& root, const std::set<std::string>& folders,
-                   std::vector<DataFile>& files) {
+// Those with no data in them do not count.
+void LabelByFolder(const fs::path& root, std::vector<DataFile>& files) {
   const auto folder_of = [&](const DataFile& file) {
-    return folders.find(file.path.lexically_relative(root).begin()->string());
+    const fs::path within = file.path.lexically_relative(root);
+    return within.has_parent_path() ? within.begin()->string() : "";
   };
-  // A stray folder with no data in it must not renumber the others.
-  const bool numbered = std::ranges::all_of(files, [&](const DataFile& file) {
-    int64_t number = 0;
-    return folder_of(file) == folders.end() ||
-           absl::SimpleAtoi(*folder_of(file), &number);
-  });
   std::map<std::string, int64_t> labels;
-  for (const std::string& name : folders) {
-    int64_t label = std::ssize(labels);
-    if (!numbered || absl::SimpleAtoi(name, &label)) labels[name] = label;
-  }
+  for (const DataFile& file : files) labels[folder_of(file)];
+  labels.erase("");
+  bool are_numbers = true;
+  for (auto& [name, label] : labels)
+    are_numbers = are_numbers && absl::SimpleAtoi(name, &label);
+  for (int64_t next = 0; auto& [name, label] : labels)
+    label = are_numbers ? label : next++;
   for (DataFile& file : files) {
-    if (folder_of(file) != folders.end()) file.label = labels[*folder_of(file)];
+    const auto label = labels.find(folder_of(file));
+    if (label != labels.end()) file.label = label->second;
   }
 }
 
@@ -68,13 +85,12 @@ absl::StatusOr<std::vector<DataFile>> ListFiles(const fs::path& root,
   if (!fs::is_directory(root)) {
     QMILL_REQUIRE(!IsUnreadableImage(root),
                   "cannot read this image format; convert it to PNG or JPEG");
-    QMILL_REQUIRE(
-        IsArrayFile(root) || IsImageFile(root),
-        "data must be a .npy, a .npz, an image, or a folder of those");
+    QMILL_REQUIRE(IsDataFile(root), "data must be a ", kFormNames,
+                  " file, or a folder of those");
     return std::vector<DataFile>{{root}};
   }
   std::vector<DataFile> files;
-  std::set<std::string> folders;
+  int rank = INT32_MAX;
   std::set<fs::path> unreadable;
   for (fs::recursive_directory_iterator
            it(root, fs::directory_options::follow_directory_symlink),
@@ -85,8 +101,9 @@ absl::StatusOr<std::vector<DataFile>> ListFiles(const fs::path& root,
         it.depth() > 8) {
       it.disable_recursion_pending();
     } else if (it->is_directory()) {
-      if (it.depth() == 0) folders.insert(name);
-    } else if (IsArrayFile(it->path()) || IsImageFile(it->path())) {
+      continue;
+    } else if (const Form* form = FormOf(it->path())) {
+      rank = std::min(rank, form->rank);
       files.push_back({it->path()});
     } else if (IsUnreadableImage(it->path())) {
       unreadable.insert(it->path());
@@ -98,10 +115,12 @@ absl::StatusOr<std::vector<DataFile>> ListFiles(const fs::path& root,
         unreadable.size(), ", such as ", unreadable.begin()->string(),
         "; convert them to PNG or JPEG"));
   }
-  QMILL_REQUIRE(!files.empty(),
-                "the folder holds no .npy, .npz or image files");
+  QMILL_REQUIRE(!files.empty(), "the folder holds no ", kFormNames, " files");
+  std::erase_if(files, [&](const DataFile& file) {
+    return FormOf(file.path)->rank > rank;
+  });
   std::ranges::sort(files, {}, &DataFile::path);
-  LabelByFolder(root, folders, files);
+  LabelByFolder(root, files);
   return files;
 }
 
@@ -109,7 +128,7 @@ absl::StatusOr<std::vector<DataFile>> ListFiles(const fs::path& root,
 absl::Status Store(const SampleValues& values, const std::string& input,
                    int64_t slot, Tensor& stored, Tensor& real) {
   const TensorType& type = stored.type();
-  const int64_t count = std::ssize(values.numbers);
+  const int64_t count = std::ssize(values.numbers) + std::ssize(values.exact);
   const auto part = [&](Tensor& whole) {
     return whole.View({whole.scalar(), {count}, whole.type().quantization},
                       slot * count * SizeOf(whole.scalar()));
@@ -127,7 +146,7 @@ absl::Status Store(const SampleValues& values, const std::string& input,
     return absl::OkStatus();
   }
   const Range range = RangeOf(type.scalar);
-  Ints integers;
+  Ints integers = values.exact;
   integers.reserve(count);
   for (const double x : values.numbers) {
     QMILL_REQUIRE(x >= range.min && x < range.max + 1 && x == std::trunc(x),
@@ -144,7 +163,7 @@ absl::Status Store(const SampleValues& values, const std::string& input,
 class FileData : public DataSource {
  public:
   FileData(std::vector<ModelInput> inputs, std::vector<DataFile> files,
-           ImageOptions options)
+           DataOptions options)
       : inputs_(std::move(inputs)),
         files_(std::move(files)),
         options_(std::move(options)) {
@@ -164,6 +183,8 @@ class FileData : public DataSource {
                     ": the data is over the limit of ", kMaxSamples,
                     " samples");
     }
+    // Files are opened again as they are read.
+    options_.warn = [](absl::string_view) {};
     return absl::OkStatus();
   }
 
@@ -179,9 +200,7 @@ class FileData : public DataSource {
  private:
   absl::Status Select(const DataFile& file) {
     if (&file == selected_) return absl::OkStatus();
-    auto opened = IsArrayFile(file.path)
-                      ? OpenArrays(file.path, from_files_)
-                      : OpenImage(file.path, from_files_, options_);
+    auto opened = FormOf(file.path)->open(file.path, from_files_, options_);
     if (!opened.ok()) return InContext(opened.status(), file.path.string());
     open_ = *std::move(opened);
     selected_ = &file;
@@ -236,7 +255,7 @@ class FileData : public DataSource {
   std::vector<ModelInput> inputs_;
   std::vector<ModelInput> from_files_;
   std::vector<DataFile> files_;
-  ImageOptions options_;
+  DataOptions options_;
   int64_t samples_ = 0;
   int64_t per_batch_ = 1;
   const DataFile* selected_ = nullptr;
@@ -245,18 +264,24 @@ class FileData : public DataSource {
 
 }  // namespace
 
+bool IsDataFile(const fs::path& path) { return FormOf(path) != nullptr; }
+
 absl::StatusOr<std::unique_ptr<DataSource>> OpenData(
     const fs::path& path, const Graph& graph, const DataOptions& options) {
   std::vector<ModelInput> inputs;
   std::vector<std::string> names;
+  ModelNotes notes = NotesOf(graph);
   for (const Node* input : graph.inputs()) {
     for (const TensorType& type : input->type().elements()) {
-      inputs.push_back({input->name(), type, inputs.size()});
+      inputs.push_back({input->name(), type, inputs.size(), std::nullopt,
+                        notes.input_names[input->name()]});
       names.push_back(input->name());
     }
   }
   for (const auto& [name, value] : options.fills) {
-    const auto input = std::ranges::find(inputs, name, &ModelInput::name);
+    auto input = std::ranges::find(inputs, name, &ModelInput::name);
+    if (input == inputs.end())
+      input = std::ranges::find(inputs, name, &ModelInput::alias);
     if (input == inputs.end()) return UnknownName("input", name, names);
     input->fill = value;
   }
@@ -264,8 +289,8 @@ absl::StatusOr<std::unique_ptr<DataSource>> OpenData(
                 ": the model has no input for the data");
   auto files = Guarded([&] { return ListFiles(path, options); });
   if (!files.ok()) return InContext(files.status(), path.string());
-  auto data = std::make_unique<FileData>(std::move(inputs), *std::move(files),
-                                         options.images);
+  auto data =
+      std::make_unique<FileData>(std::move(inputs), *std::move(files), options);
   QMILL_RETURN_IF_ERROR(Guarded([&] { return data->CountSamples(); }));
   return data;
 }

@@ -60,6 +60,27 @@ const NumberType* FindType(absl::string_view code) {
   return it == kNumberTypes.end() ? nullptr : &*it;
 }
 
+const NumberType* FindType(ScalarType scalar) {
+  const auto* it = std::ranges::find(kNumberTypes, scalar, &NumberType::scalar);
+  return it == kNumberTypes.end() ? nullptr : &*it;
+}
+
+class MemoryStream : public ByteStream {
+ public:
+  explicit MemoryStream(std::shared_ptr<const Floats> values)
+      : values_(std::move(values)) {}
+  bool Read(char* buffer, int64_t count) override {
+    std::copy_n(reinterpret_cast<const char*>(values_->data()) + position_,
+                count, buffer);
+    position_ += count;
+    return true;
+  }
+
+ private:
+  std::shared_ptr<const Floats> values_;
+  int64_t position_ = 0;
+};
+
 // The text that follows a key of the header's Python dictionary.
 absl::string_view After(absl::string_view header, absl::string_view key) {
   const size_t at = header.find(key);
@@ -119,6 +140,27 @@ absl::StatusOr<NpyArray> NpyArray::Open(ByteSource source) {
   return array;
 }
 
+absl::StatusOr<NpyArray> NpyArray::OfRaw(ByteSource source, ScalarType type,
+                                         Shape shape) {
+  QMILL_REQUIRE(FindType(type) != nullptr, "raw files cannot hold ",
+                NameOf(type));
+  NpyArray array(std::move(source));
+  array.stream_ = array.source_.open();
+  array.shape_ = std::move(shape);
+  array.type_ = std::string(FindType(type)->code);
+  return array;
+}
+
+NpyArray NpyArray::InMemory(Floats values, Shape shape) {
+  const auto shared = std::make_shared<const Floats>(std::move(values));
+  NpyArray array({8 * std::ssize(*shared),
+                  [shared] { return std::make_unique<MemoryStream>(shared); }});
+  array.stream_ = array.source_.open();
+  array.shape_ = std::move(shape);
+  array.type_ = "f8";
+  return array;
+}
+
 bool NpyArray::Holds(ScalarType type) const {
   return FindType(type_)->scalar == type;
 }
@@ -168,7 +210,7 @@ absl::StatusOr<std::string> NpyArray::ReadReordered(int64_t first,
   return bytes;
 }
 
-absl::StatusOr<Floats> NpyArray::Read(int64_t first, int64_t count) {
+absl::StatusOr<std::string> NpyArray::ReadNative(int64_t first, int64_t count) {
   QMILL_ASSIGN_OR_RETURN(std::string bytes, fortran_order_
                                                 ? ReadReordered(first, count)
                                                 : ReadStored(first, count));
@@ -176,32 +218,43 @@ absl::StatusOr<Floats> NpyArray::Read(int64_t first, int64_t count) {
        it += element_size()) {
     std::reverse(it, it + element_size());
   }
+  return bytes;
+}
+
+absl::StatusOr<Floats> NpyArray::Read(int64_t first, int64_t count) {
+  QMILL_ASSIGN_OR_RETURN(const std::string bytes, ReadNative(first, count));
   return FindType(type_)->decode(bytes);
 }
 
-std::string SerializeNpy(const Tensor& tensor) {
-  const auto* type =
-      std::ranges::find(kNumberTypes, tensor.scalar(), &NumberType::scalar);
-  if (type == kNumberTypes.end()) {
-    // int4, int48 and bfloat16 go into the next larger type.
-    const ScalarType whole =
-        SizeOf(tensor.scalar()) == 1 ? ScalarType::kInt8 : ScalarType::kInt64;
-    Tensor wider({IsFloat(tensor.scalar()) ? ScalarType::kFloat32 : whole,
-                  tensor.shape()});
-    wider.Assign(tensor);
-    return SerializeNpy(wider);
-  }
-  std::string header = absl::StrCat(
-      "{'descr': '<", type->code, "', 'fortran_order': False, 'shape': (",
-      absl::StrJoin(tensor.shape(), ", "),
-      tensor.shape().size() == 1 ? ",), }" : "), }");
+absl::StatusOr<Ints> NpyArray::ReadInt64(int64_t first, int64_t count) {
+  QMILL_ASSIGN_OR_RETURN(const std::string bytes, ReadNative(first, count));
+  Ints values(count);
+  std::ranges::copy(bytes, reinterpret_cast<char*>(values.data()));
+  return values;
+}
+
+Tensor InNumpyType(const Tensor& tensor) {
+  if (FindType(tensor.scalar()) != nullptr) return tensor;
+  const ScalarType whole =
+      SizeOf(tensor.scalar()) == 1 ? ScalarType::kInt8 : ScalarType::kInt64;
+  Tensor wider({IsFloat(tensor.scalar()) ? ScalarType::kFloat32 : whole,
+                tensor.shape()});
+  wider.Assign(tensor);
+  return wider;
+}
+
+std::string NpyHeader(const TensorType& type) {
+  std::string header = absl::StrCat("{'descr': '<", FindType(type.scalar)->code,
+                                    "', 'fortran_order': False, 'shape': (",
+                                    absl::StrJoin(type.shape, ", "),
+                                    type.rank() == 1 ? ",), }" : "), }");
   // The data starts on a multiple of 64 bytes.
   header.append(63 - (header.size() + 10) % 64, ' ');
   header += '\n';
   const std::string version_and_length = {
       1, 0, static_cast<char>(header.size()),
       static_cast<char>(header.size() >> 8)};
-  return absl::StrCat(kMagic, version_and_length, header, tensor.bytes());
+  return absl::StrCat(kMagic, version_and_length, header);
 }
 
 }  // namespace qmill

@@ -25,23 +25,33 @@ class ByteStream {
 struct ByteSource {
   int64_t size;
   std::function<std::unique_ptr<ByteStream>()> open;
+  int64_t position = 0;  // In its archive.
 };
+
+absl::StatusOr<ByteSource> SourceOfFile(const std::filesystem::path& path);
 
 // A NumPy array of any real number type, read piece by piece.
 class NpyArray {
  public:
   static absl::StatusOr<NpyArray> Open(ByteSource source);
+  // Elements without a header. `source` has at least those of `shape`.
+  static absl::StatusOr<NpyArray> OfRaw(ByteSource source, ScalarType type,
+                                        Shape shape);
+  static NpyArray InMemory(Floats values, Shape shape);
 
   const Shape& shape() const { return shape_; }
   // Whether its elements are of this type.
   bool Holds(ScalarType type) const;
   // Elements in row-major order. Going backward starts the stream again.
   absl::StatusOr<Floats> Read(int64_t first, int64_t count);
+  // For an array that holds int64, which doubles would round.
+  absl::StatusOr<Ints> ReadInt64(int64_t first, int64_t count);
 
  private:
   explicit NpyArray(ByteSource source) : source_(std::move(source)) {}
   absl::Status ParseHeader(absl::string_view header);
   int64_t element_size() const { return type_[1] - '0'; }
+  absl::StatusOr<std::string> ReadNative(int64_t first, int64_t count);
   // Elements in the order and the byte order of the file.
   absl::StatusOr<std::string> ReadStored(int64_t first, int64_t count);
   absl::StatusOr<std::string> ReadReordered(int64_t first, int64_t count);
@@ -58,7 +68,10 @@ class NpyArray {
   std::string whole_;  // All of an array in Fortran order.
 };
 
-std::string SerializeNpy(const Tensor& tensor);
+// int4, int48 and bfloat16 go into the next larger type.
+Tensor InNumpyType(const Tensor& tensor);
+// For a type that NumPy has.
+std::string NpyHeader(const TensorType& type);
 
 // The arrays of a .npz by name, or the one array of a .npy as "x".
 absl::StatusOr<std::map<std::string, ByteSource>> ListArrays(

@@ -5,7 +5,6 @@
 #include "absl/strings/strip.h"
 #include "npy.h"
 #include "qmill/ir/file.h"
-#include "qmill/serializers/data/data.h"
 
 namespace qmill {
 namespace {
@@ -45,55 +44,21 @@ class ZipStream : public ByteStream {
   int64_t left_;
 };
 
-absl::StatusOr<std::string> Zip(
-    const std::vector<std::pair<std::string, Tensor>>& arrays) {
-  const std::unique_ptr<zip_source_t, void (*)(zip_source_t*)> memory(
-      zip_source_buffer_create(nullptr, 0, 0, nullptr), zip_source_free);
-  std::unique_ptr<zip_t, void (*)(zip_t*)> archive(
-      zip_open_from_source(memory.get(), ZIP_TRUNCATE, nullptr), zip_discard);
-  QMILL_REQUIRE(archive != nullptr, "cannot start an archive");
-  zip_source_keep(memory.get());
-
-  std::vector<std::string> contents;
-  contents.reserve(arrays.size());
-  for (const auto& [name, tensor] : arrays) {
-    const std::string& bytes = contents.emplace_back(SerializeNpy(tensor));
-    zip_source_t* source =
-        zip_source_buffer(archive.get(), bytes.data(), bytes.size(), 0);
-    const int64_t index = zip_file_add(archive.get(), (name + ".npy").c_str(),
-                                       source, ZIP_FL_ENC_GUESS);
-    if (index < 0) zip_source_free(source);
-    QMILL_REQUIRE(index >= 0, "array '", name,
-                  "': ", zip_strerror(archive.get()));
-    zip_set_file_compression(archive.get(), index, ZIP_CM_STORE, 0);
-    // 1 January 1980, so that equal results are equal files.
-    zip_file_set_dostime(archive.get(), index, 0, 1 << 5 | 1, 0);
-  }
-  QMILL_REQUIRE(zip_close(archive.get()) == 0, zip_strerror(archive.get()));
-  std::ignore = archive.release();
-
-  zip_stat_t stat;
-  QMILL_REQUIRE(zip_source_stat(memory.get(), &stat) == 0 &&
-                    zip_source_open(memory.get()) == 0,
-                "there are no arrays to write");
-  std::string bytes(stat.size, '\0');
-  const int64_t read =
-      zip_source_read(memory.get(), bytes.data(), bytes.size());
-  zip_source_close(memory.get());
-  QMILL_REQUIRE(read == std::ssize(bytes), "cannot finish the archive");
-  return bytes;
-}
-
 }  // namespace
+
+absl::StatusOr<ByteSource> SourceOfFile(const fs::path& path) {
+  std::error_code error;
+  const auto size = static_cast<int64_t>(fs::file_size(path, error));
+  QMILL_REQUIRE(!error, "cannot read: ", error.message());
+  return ByteSource{size,
+                    [path] { return std::make_unique<FileStream>(path); }};
+}
 
 absl::StatusOr<std::map<std::string, ByteSource>> ListArrays(
     const fs::path& path) {
   std::map<std::string, ByteSource> arrays;
   if (ExtensionOf(path) == ".npy") {
-    std::error_code error;
-    const auto size = static_cast<int64_t>(fs::file_size(path, error));
-    QMILL_REQUIRE(!error, "cannot read: ", error.message());
-    arrays["x"] = {size, [path] { return std::make_unique<FileStream>(path); }};
+    QMILL_ASSIGN_OR_RETURN(arrays["x"], SourceOfFile(path));
     return arrays;
   }
   zip_t* opened = zip_open(path.c_str(), ZIP_RDONLY, nullptr);
@@ -106,18 +71,9 @@ absl::StatusOr<std::map<std::string, ByteSource>> ListArrays(
                   zip_strerror(opened));
     const auto size = static_cast<int64_t>(stat.size);
     arrays[std::string(absl::StripSuffix(stat.name, ".npy"))] = {
-        size, [=] { return std::make_unique<ZipStream>(archive, i, size); }};
+        size, [=] { return std::make_unique<ZipStream>(archive, i, size); }, i};
   }
   return arrays;
-}
-
-absl::Status WriteNpz(
-    const fs::path& path,
-    const std::vector<std::pair<std::string, Tensor>>& arrays) {
-  const absl::StatusOr<std::string> bytes =
-      Guarded([&] { return Zip(arrays); });
-  return bytes.ok() ? WriteFile(path, *bytes)
-                    : InContext(bytes.status(), path.string());
 }
 
 }  // namespace qmill

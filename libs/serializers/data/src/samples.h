@@ -1,12 +1,14 @@
 #ifndef QMILL_SERIALIZERS_DATA_SAMPLES_H_
 #define QMILL_SERIALIZERS_DATA_SAMPLES_H_
 
+#include <algorithm>
 #include <filesystem>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "npy.h"
 #include "qmill/serializers/data/data.h"
 
 namespace qmill {
@@ -16,6 +18,19 @@ struct ModelInput {
   TensorType type;
   size_t position;
   std::optional<double> fill;
+  // What the model's signature calls it, or empty.
+  std::string alias;
+
+  // The input's shape with that many samples on axis 0.
+  Shape ShapeOf(int64_t samples) const {
+    Shape shape = type.shape;
+    if (shape.size() > 1) shape.erase(shape.begin());
+    shape.insert(shape.begin(), samples);
+    return shape;
+  }
+  int64_t sample_size() const {
+    return std::max<int64_t>(Product(ShapeOf(1)), 1);
+  }
 };
 
 // One sample's numbers for one input.
@@ -24,6 +39,8 @@ struct SampleValues {
   // They are the input's stored integers, not the real values that they stand
   // for.
   bool are_stored = false;
+  // In place of `numbers`, for an int64 input.
+  Ints exact;
 };
 
 struct Sample {
@@ -42,12 +59,17 @@ class SampleFile {
   virtual absl::StatusOr<Sample> Read(int64_t index) = 0;
 };
 
-absl::StatusOr<std::unique_ptr<SampleFile>> OpenArrays(
-    const std::filesystem::path& path, const std::vector<ModelInput>& inputs);
+using ModelInputs = std::vector<ModelInput>;
+using SampleFileOr = absl::StatusOr<std::unique_ptr<SampleFile>>;
+using Opener = SampleFileOr(const std::filesystem::path&, const ModelInputs&,
+                            const DataOptions&);
 
-absl::StatusOr<std::unique_ptr<SampleFile>> OpenImage(
-    const std::filesystem::path& path, const std::vector<ModelInput>& inputs,
-    const ImageOptions& options);
+Opener OpenArrays, OpenCsv, OpenImage, OpenRaw, OpenSound;
+
+// For the forms that come to one array, and perhaps one of labels.
+SampleFileOr SamplesOf(NpyArray array, std::optional<NpyArray> labels,
+                       const ModelInput& input, const DataOptions& options);
+absl::Status CheckOneInput(const ModelInputs& inputs, const char* form);
 
 }  // namespace qmill
 

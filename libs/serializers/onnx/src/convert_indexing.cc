@@ -16,6 +16,27 @@ NodeOr GatherNd(SourceNode& node) {
                  {{"batch_axes", node.Int("batch_dims")}});
 }
 
+// Writes the newest rows of a cache.
+NodeOr TensorScatter(SourceNode& node) {
+  QMILL_ASSIGN_OR_RETURN(const int64_t axis, node.Axis(-2));
+  const std::string mode = node.Text("mode", "linear");
+  QMILL_REQUIRE(mode == "linear" || mode == "circular", "mode '", mode,
+                "' is not supported");
+  QMILL_REQUIRE(node.rank(1) == node.rank(),
+                "the update must have the axes of the cache");
+  NodeOr places = node.Iota(node.shape(1)[axis], axis, node.rank());
+  if (node.input(2) != nullptr) {
+    Shape by_sample(node.rank(), 1);
+    by_sample[0] = node.shape()[0];
+    places = node.Op("add", {places, node.Reshape(node.input(2), by_sample)});
+  }
+  if (mode == "circular")
+    places = node.Op("mod", {places, node.IntList({node.shape()[axis]})});
+  places = node.Op("broadcast", {places}, {{"shape", node.shape(1)}});
+  return node.Op("scatter_elements", {node.input(0), places, node.input(1)},
+                 {{"axis", axis}});
+}
+
 NodeOr ScatterElements(SourceNode& node) {
   QMILL_ASSIGN_OR_RETURN(const int64_t axis, node.Axis(0));
   return node.Op(
@@ -142,6 +163,7 @@ void AddIndexingConverters(Converters& converters) {
       {"Scatter", {3, ScatterElements}},
       {"ScatterElements", {3, ScatterElements}},
       {"ScatterND", {3, ScatterNd}},
+      {"TensorScatter", {2, TensorScatter}},
       {"Trilu", {1, Trilu}},
   });
 }

@@ -134,6 +134,32 @@ NodeOr Swish(double usual_alpha, SourceNode& node) {
       {x, node.Op("sigmoid", {node.Op("mul", {x, node.Scalar(alpha)})})});
 }
 
+Converter Gated(const std::function<NodeOr(SourceNode&)>& activation) {
+  return {2, [=](SourceNode& node) {
+            return node.Op("mul", {activation(node), node.input(1)});
+          }};
+}
+
+// Each row by the weights of the experts that were chosen for it.
+NodeOr GroupedMatMul(SourceNode& node) {
+  QMILL_REQUIRE(node.rank() == 2 && node.rank(1) == 3 && node.rank(2) == 2,
+                "expected rows, a stack of matrices, and indices for each row");
+  const auto chosen = [&](const NodeOr& stack) {
+    return node.Op("gather", {stack, node.input(2)}, {{"axis", 0}});
+  };
+  QMILL_ASSIGN_OR_RETURN(const Node* weights,
+                         node.Int("transB") != 0
+                             ? node.Transpose(node.input(1), {0, 2, 1})
+                             : node.input(1));
+  const NodeOr rows =
+      node.Reshape(node.input(0), {node.shape()[0], 1, 1, node.shape()[1]});
+  const NodeOr y =
+      node.Reshape(node.Op("matmul", {rows, chosen(weights)}),
+                   {node.shape()[0], node.shape(2)[1], weights->shape()[2]});
+  return node.input(3) != nullptr ? node.Op("add", {y, chosen(node.input(3))})
+                                  : y;
+}
+
 NodeOr Selu(SourceNode& node) {
   return node.Op("selu", {node.input(0)},
                  {{"alpha", node.Get("alpha", 1.67326319217681884765625)},
@@ -175,7 +201,8 @@ NodeOr Gemm(SourceNode& node) {
   };
   NodeOr product = scaled(
       node.Op("matmul", {operand(0, "transA"), operand(1, "transB")}), "alpha");
-  if (node.input(2) == nullptr) return product;
+  // A beta of 0 leaves out even a C that is not finite.
+  if (node.Get("beta", 1.0) == 0 || node.input(2) == nullptr) return product;
   return node.Op("add", {product, scaled(node.input(2), "beta")});
 }
 
@@ -206,6 +233,8 @@ NodeOr Softmax(const char* op, SourceNode& node) {
 }
 
 NodeOr CastLike(SourceNode& node) {
+  QMILL_REQUIRE(node.extras().elements[1] == 0,
+                "nothing can be cast to 4 bits or uint16");
   return node.Cast(node.input(0), node.input(1)->scalar());
 }
 
@@ -274,7 +303,9 @@ void AddMathConverters(Converters& converters) {
       {"Exp", Direct("exp", 1)},
       {"Expm1", Direct("expm1", 1)},
       {"Floor", Direct("floor", 1)},
+      {"GeGLU", Gated(Gelu)},
       {"Gelu", {1, Gelu}},
+      {"GroupedMatMul", {3, GroupedMatMul}},
       {"Gemm", {2, Gemm}},
       {"Greater", {2, std::bind_front(Swapped, "less")}},
       {"GreaterOrEqual", {2, std::bind_front(Swapped, "less_equal")}},
@@ -317,6 +348,7 @@ void AddMathConverters(Converters& converters) {
       {"Sqrt", Direct("sqrt", 1)},
       {"Sub", Direct("sub", 2)},
       {"Sum", {1, std::bind_front(Chain, "add")}},
+      {"SwiGLU", Gated(std::bind_front(Swish, 1.0))},
       {"Swish", {1, std::bind_front(Swish, 1.0)}},
       {"Tan", Direct("tan", 1)},
       {"Tanh", Direct("tanh", 1)},

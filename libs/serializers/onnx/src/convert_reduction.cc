@@ -32,7 +32,7 @@ NodeOr DropAxes(SourceNode& node, const NodeOr& reduced, const Ints& axes) {
 Converter Reduction(Reducer reduce) {
   return {1, [reduce = std::move(reduce)](SourceNode& node) -> NodeOr {
             QMILL_ASSIGN_OR_RETURN(Ints axes, node.ListFrom("axes", 1));
-            if (axes.empty() && node.Int("noop_with_empty_axes") == 0) {
+            if (node.Int("noop_with_empty_axes") == 0 && axes.empty()) {
               axes = Sequence(0, node.rank());
             }
             QMILL_ASSIGN_OR_RETURN(axes, NormalizeAxes(axes, node.rank()));
@@ -162,6 +162,54 @@ NodeOr RmsNormalization(SourceNode& node) {
                          node.input(1)});
 }
 
+// ONNX Runtime's norm of x + skip + bias. That sum is its fourth output.
+NodeOr SkipNormalization(bool centers, SourceNode& node) {
+  const Node* bias = node.input(centers ? 4 : 3);
+  NodeOr sum = node.Op("add", {node.input(0), node.input(1)});
+  if (bias != nullptr) sum = node.Op("add", {sum, bias});
+  QMILL_ASSIGN_OR_RETURN(const Node* x, sum);
+  SourceNode norm = node.Inner(
+      node.opset(), {x, node.input(2), centers ? node.input(3) : nullptr},
+      {{"epsilon", node.Get("epsilon", 1e-12)}});
+  QMILL_ASSIGN_OR_RETURN(const Node* moments, LayerNormalization(norm));
+  return node.Tuple({centers ? &moments->operand(0) : RmsNormalization(norm),
+                     &moments->operand(1), &moments->operand(2), x});
+}
+
+// From [.., 4] of centre and size to opposite corners.
+NodeOr Corners(SourceNode& node, const Node* boxes) {
+  const NodeOr centre = node.Slice(boxes, 2, 0, 2);
+  const NodeOr half =
+      node.Op("mul", {node.Slice(boxes, 2, 2, 2), node.Scalar(0.5)});
+  return node.Op(
+      "concat",
+      {node.Op("sub", {centre, half}), node.Op("add", {centre, half})},
+      {{"axis", 2}});
+}
+
+NodeOr NonMaxSuppression(SourceNode& node) {
+  QMILL_REQUIRE(node.rank(1) == 3, "the scores must have 3 axes");
+  Floats limits = {0, 0, -HUGE_VAL};
+  for (size_t i = 0; i < limits.size(); ++i) {
+    if (node.input(2 + i) == nullptr) continue;
+    QMILL_ASSIGN_OR_RETURN(const Tensor limit, node.ConstantInput(2 + i));
+    if (limit.size() > 0) limits[i] = limit.ToFloats()[0];
+  }
+  const Shape& scores = node.shape(1);
+  const auto per_class = static_cast<int64_t>(
+      limits[0] > 0 ? std::min<double>(limits[0], scores[2]) : 0);
+  return node.Op(
+      "non_max_suppression",
+      {node.Int("center_point_box") != 0 ? Corners(node, node.input(0))
+                                         : node.input(0),
+       node.input(1)},
+      {{"rows", std::min(scores[0] * scores[1] * per_class,
+                         node.extras().max_detections)},
+       {"per_class", per_class},
+       {"overlap", limits[1]},
+       {"floor", limits[2]}});
+}
+
 // x times input 1 plus input 2, which both lie along axis 1.
 NodeOr ScaleChannels(SourceNode& node, const NodeOr& x) {
   if (!x.ok()) return x;
@@ -196,8 +244,8 @@ NodeOr GroupNormalization(SourceNode& node) {
 
 NodeOr MeanVarianceNormalization(SourceNode& node) {
   QMILL_ASSIGN_OR_RETURN(
-      const Ints axes,
-      NormalizeAxes(node.Get("axes", Ints{0, 2, 3}), node.rank()));
+      Ints axes, NormalizeAxes(node.Get("axes", Ints{0, 2, 3}), node.rank()));
+  if (axes.empty()) axes = Sequence(0, node.rank());
   const NodeOr centered =
       node.Op("sub", {node.input(0), Over(node, "mean", node.input(0), axes)});
   const NodeOr deviation =
@@ -236,6 +284,7 @@ void AddReductionConverters(Converters& converters) {
       {"LayerNormalization", {2, LayerNormalization}},
       {"LpNormalization", {1, LpNormalization}},
       {"MeanVarianceNormalization", {1, MeanVarianceNormalization}},
+      {"NonMaxSuppression", {2, NonMaxSuppression}},
       {"RMSNormalization", {2, RmsNormalization}},
       {"ReduceL1", Reduction(L1)},
       {"ReduceL2", Reduction(L2)},
@@ -249,6 +298,10 @@ void AddReductionConverters(Converters& converters) {
       {"ReduceSumSquare", Reduction(SumSquare)},
       {"SimplifiedLayerNormalization", {2, RmsNormalization}},
       {"TopK", {1, TopK}},
+      {"com.microsoft::SkipLayerNormalization",
+       {3, std::bind_front(SkipNormalization, true)}},
+      {"com.microsoft::SkipSimplifiedLayerNormalization",
+       {3, std::bind_front(SkipNormalization, false)}},
   });
 }
 

@@ -44,8 +44,9 @@ NodeOr ShapeOf(SourceNode& node) {
 
 NodeOr Reshape(SourceNode& node) {
   QMILL_ASSIGN_OR_RETURN(Shape shape, node.ListFrom("shape", 1));
+  const bool copies_zeros = node.Int("allowzero") == 0;
   for (int64_t i = 0; i < std::min(std::ssize(shape), node.rank()); ++i) {
-    if (shape[i] == 0 && node.Int("allowzero") == 0) shape[i] = node.shape()[i];
+    if (shape[i] == 0 && copies_zeros) shape[i] = node.shape()[i];
   }
   if (const auto open = std::ranges::find(shape, -1); open != shape.end()) {
     *open = 1;
@@ -111,6 +112,8 @@ NodeOr Split(SourceNode& node) {
   QMILL_ASSIGN_OR_RETURN(Ints sizes, node.ListFrom("split", 1));
   const int64_t total = node.shape()[axis];
   const int64_t count = node.extras().outputs;
+  QMILL_REQUIRE(node.Int("num_outputs", count) == count,
+                "num_outputs is not the number of its outputs");
   if (sizes.empty()) {
     const int64_t each = (total + count - 1) / count;
     for (int64_t i = 0; i < count; ++i) {
@@ -224,6 +227,23 @@ NodeOr Pad(SourceNode& node) {
   return node.Pad(node.input(0), before, after, &fill);
 }
 
+NodeOr CenterCropPad(SourceNode& node) {
+  QMILL_ASSIGN_OR_RETURN(const Ints sizes, node.ListFrom("shape", 1));
+  QMILL_RETURN_IF_ERROR(CheckShape(sizes, node.input(0)->scalar()));
+  QMILL_ASSIGN_OR_RETURN(
+      const Ints axes,
+      NormalizeAxes(node.Get("axes", Sequence(0, node.rank())), node.rank()));
+  QMILL_REQUIRE(sizes.size() == axes.size(), "expected a size for each axis");
+  Ints before(node.rank());
+  Ints after(node.rank());
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const int64_t growth = sizes[i] - node.shape()[axes[i]];
+    before[axes[i]] = growth / 2;
+    after[axes[i]] = growth - growth / 2;
+  }
+  return node.Pad(node.input(0), before, after);
+}
+
 NodeOr Tile(SourceNode& node) {
   QMILL_ASSIGN_OR_RETURN(const Ints repeats, node.ListFrom("repeats", 1));
   QMILL_REQUIRE(std::ssize(repeats) == node.rank(),
@@ -314,8 +334,9 @@ NodeOr SpaceToDepth(SourceNode& node) {
 
 void AddShapeConverters(Converters& converters) {
   converters.insert({
+      {"CenterCropPad", {2, CenterCropPad}},
       {"Concat", {1, Concat}},
-      {"Constant", {0, Constant}},
+      {"Constant", {0, Constant, /*takes_any_attribute=*/true}},
       {"ConstantOfShape", {1, ConstantOfShape}},
       {"DepthToSpace", {1, DepthToSpace}},
       {"Expand", {2, Expand}},

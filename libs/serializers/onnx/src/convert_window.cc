@@ -53,10 +53,13 @@ Window WindowOf(const WindowAxes& axes) {
 
 absl::StatusOr<WindowAxes> ReadConvAxes(const SourceNode& node) {
   const Shape& weights = node.shape(1);
-  QMILL_REQUIRE(weights.size() == 3 || weights.size() == 4,
-                "only 1 or 2 spatial axes are supported, but the weights are ",
+  QMILL_REQUIRE(weights.size() >= 3 && weights.size() <= 5,
+                "only 1 to 3 spatial axes are supported, but the weights are ",
                 ToString(weights));
-  return ReadAxes(node, Ints(weights.begin() + 2, weights.end()));
+  const Ints kernel(weights.begin() + 2, weights.end());
+  QMILL_REQUIRE(node.Get("kernel_shape", kernel) == kernel,
+                "kernel_shape is not that of the weights");
+  return ReadAxes(node, kernel);
 }
 
 // Leaves out those that have their defaults.
@@ -84,13 +87,71 @@ NodeOr Convolve(const char* op, SourceNode& node, const NodeOr& x,
   const NodeOr bias = node.input(2) != nullptr
                           ? node.input(2)
                           : node.Zeros({(*weights)->shape()[0]});
-  return node.FromNhwc(node.Op(op, {x, weights, bias}, attributes));
+  return node.Op(op, {x, weights, bias}, attributes);
+}
+
+// A conv2d of each plane of the result, whose channels are those of all the
+// planes under the kernel.
+NodeOr Conv3d(SourceNode& node, const WindowAxes& axes) {
+  const WindowAxis& depth = axes[0];
+  const Shape& x = node.shape();
+  const Shape& w = node.shape(1);
+  QMILL_REQUIRE(
+      depth.leading_pad + depth.input + depth.trailing_pad >= depth.span(),
+      "the kernel is deeper than the input");
+  const NodeOr planes = node.Pad(node.MoveAxis(node.input(0), 1, 4),
+                                 {0, depth.leading_pad, 0, 0, 0},
+                                 {0, depth.trailing_pad, 0, 0, 0});
+  Values taps(depth.kernel);
+  for (int64_t k = 0; k < depth.kernel; ++k) {
+    QMILL_ASSIGN_OR_RETURN(taps[k], node.Slice(planes, 1, k * depth.dilation,
+                                               depth.output(), depth.stride));
+  }
+  QMILL_ASSIGN_OR_RETURN(
+      const Node* y,
+      Convolve("conv2d", node,
+               node.Reshape(node.Stack(taps, 5), {x[0] * depth.output(), x[3],
+                                                  x[4], x[1] * depth.kernel}),
+               node.Reshape(node.Transpose(node.input(1), {0, 3, 4, 1, 2}),
+                            {w[0], w[3], w[4], w[1] * w[2]}),
+               WindowOf(axes)));
+  return node.MoveAxis(node.Reshape(y, {x[0], depth.output(), y->shape()[1],
+                                        y->shape()[2], w[0]}),
+                       4, 1);
 }
 
 NodeOr Conv(SourceNode& node) {
   QMILL_ASSIGN_OR_RETURN(const WindowAxes axes, ReadConvAxes(node));
-  return Convolve("conv2d", node, node.ToNhwc(node.input(0)),
-                  node.ToNhwc(node.input(1)), WindowOf(axes));
+  if (axes.size() == 3) return Conv3d(node, axes);
+  return node.FromNhwc(Convolve("conv2d", node, node.ToNhwc(node.input(0)),
+                                node.ToNhwc(node.input(1)), WindowOf(axes)));
+}
+
+// Gives the result, and the samples that the next call must see again.
+NodeOr CausalConvWithState(SourceNode& node) {
+  const int64_t dilation = node.Int("dilation", 1);
+  QMILL_REQUIRE(node.rank() == 3 && node.rank(1) == 3 && node.shape(1)[2] > 0 &&
+                    dilation > 0 && dilation <= 1 << 24,
+                "expected one spatial axis, a kernel and a positive dilation");
+  const std::string activation = node.Text("activation", "none");
+  QMILL_REQUIRE(
+      activation == "none" || activation == "silu" || activation == "swish",
+      "activation '", activation, "' is not supported");
+  const int64_t kept = (node.shape(1)[2] - 1) * dilation;
+  const int64_t length = node.shape()[2];
+  QMILL_ASSIGN_OR_RETURN(
+      const Node* history,
+      node.input(3) != nullptr
+          ? node.Concat({node.input(3), node.input(0)}, 2)
+          : node.Pad(node.input(0), {0, 0, kept}, {0, 0, 0}));
+  QMILL_REQUIRE(history->shape()[2] == kept + length, "the state must hold ",
+                kept, " samples");
+  SourceNode layer =
+      node.Inner(node.opset(), {history, node.input(1), node.input(2)},
+                 {{"dilations", Ints{dilation}}, {"group", node.shape()[1]}});
+  const NodeOr y = length > 0 ? Conv(layer) : node.input(0);
+  return node.Tuple({activation == "none" ? y : node.Op("silu", {y}),
+                     node.Slice(history, 2, length, kept)});
 }
 
 // From [in, out / groups, H, W] to OHWI.
@@ -144,8 +205,9 @@ NodeOr ConvTranspose(SourceNode& node) {
   QMILL_RETURN_IF_ERROR(ReadTransposedPads(node, axes));
   const Window window = WindowOf(axes);
   const NodeOr x = node.ToNhwc(node.input(0));
-  return Convolve("conv2d_transpose", node, x, TransposedWeights(node, window),
-                  window);
+  QMILL_RETURN_IF_ERROR(x.status());
+  return node.FromNhwc(Convolve("conv2d_transpose", node, x,
+                                TransposedWeights(node, window), window));
 }
 
 // The pad that lets a last, partial window in, if that starts before the
@@ -277,6 +339,7 @@ NodeOr Lrn(SourceNode& node) {
 void AddWindowConverters(Converters& converters) {
   converters.insert({
       {"AveragePool", {1, AveragePool}},
+      {"CausalConvWithState", {2, CausalConvWithState}},
       {"Conv", {2, Conv}},
       {"ConvTranspose", {2, ConvTranspose}},
       {"GlobalAveragePool", {1, GlobalAveragePool}},

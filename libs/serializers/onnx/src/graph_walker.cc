@@ -49,6 +49,43 @@ std::vector<const NodeRecord*> NeededNodes(
   return nodes;
 }
 
+// Attributes that cannot change a result: they concern training, the precision
+// within an operator, types or outputs that are refused, or repeat a shape.
+// Those of Resize are read in the modes that they concern.
+bool IsHarmless(const std::string& op, const std::string& attribute) {
+  constexpr std::pair<std::string_view, std::string_view> kHarmless[] = {
+      {"Attention", "kv_num_heads"},
+      {"Attention", "q_num_heads"},
+      {"Attention", "softmax_precision"},
+      {"BatchNormalization", "momentum"},
+      {"BatchNormalization", "spatial"},
+      {"Cast", "round_mode"},
+      {"CastLike", "round_mode"},
+      {"Dropout", "ratio"},
+      {"Dropout", "seed"},
+      {"MaxPool", "storage_order"},
+      {"QuantizeLinear", "precision"},
+      {"Resize", "cubic_coeff_a"},
+      {"Resize", "exclude_outside"},
+      {"Resize", "extrapolation_value"},
+      {"Resize", "keep_aspect_ratio_policy"},
+      {"Resize", "nearest_mode"},
+      {"RotaryEmbedding", "num_heads"},
+      {"TopK", "sorted"},
+      {"com.microsoft::MatMulNBits", "accuracy_level"}};
+  return attribute == "saturate" || attribute == "stash_type" ||
+         attribute == "hidden_size" || attribute.starts_with('_') ||
+         std::ranges::count(
+             kHarmless,
+             std::pair<std::string_view, std::string_view>(op, attribute)) > 0;
+}
+
+bool TakesWidenedTypes(const std::string& op) {
+  return op.ends_with("uantizeLinear") || op.starts_with("Cast") ||
+         op == "Gather" || op == "Identity" || op == "Reshape" ||
+         op == "Transpose";
+}
+
 void Bind(const std::vector<std::string>& names, const Values& values,
           NamedValues& into) {
   for (size_t i = 0; i < names.size(); ++i) {
@@ -237,11 +274,37 @@ Subgraph GraphWalker::Wrap(const Scope& scope, const NodeRecord& record,
   return {graph.inputs.size(), graph.outputs.size(), import};
 }
 
+absl::Status GraphWalker::CheckAttributes(const NodeRecord& record,
+                                          const SourceNode& node) {
+  QMILL_REQUIRE(node.use().of_wrong_kind.empty(), "attribute '",
+                node.use().of_wrong_kind,
+                "' is not of the kind that ONNX specifies");
+  for (const auto& [name, value] : node.attributes()) {
+    if (node.use().read.contains(name) || IsHarmless(record.op, name) ||
+        !reported_attributes_.emplace(record.op, name).second)
+      continue;
+    options_.warn(absl::StrCat(record.op, " '", NameOf(record),
+                               "': attribute '", name,
+                               "' is ignored, so results may be wrong"));
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Values> GraphWalker::RunConverter(Scope& scope,
                                                  const NodeRecord& record,
                                                  Values inputs,
                                                  Attributes attributes) {
-  NodeExtras extras{.outputs = record.outputs.size()};
+  NodeExtras extras{.outputs = record.outputs.size(),
+                    .max_detections = options_.max_detections};
+  for (const std::string& name : record.inputs) {
+    const auto element = model_.elements.find(name);
+    extras.elements.push_back(element != model_.elements.end() ? element->second
+                                                               : 0);
+    QMILL_REQUIRE(extras.elements.back() == 0 || TakesWidenedTypes(record.op),
+                  "4-bit and uint16 tensors can only be converted or moved, "
+                  "and '",
+                  name, "' is one");
+  }
   QMILL_ASSIGN_OR_RETURN(extras.captures, FindAll(scope, record.captures));
   for (const auto& [name, graph] : record.graphs) {
     extras.graphs[name] = Wrap(scope, record, *graph);
@@ -254,6 +317,8 @@ absl::StatusOr<Values> GraphWalker::RunConverter(Scope& scope,
   }
   scope.builder.SetSources(SourcesOf(record, scope.owner));
   QMILL_ASSIGN_OR_RETURN(const Node* result, converter.convert(node));
+  if (!converter.takes_any_attribute)
+    QMILL_RETURN_IF_ERROR(CheckAttributes(record, node));
   if (result->Is(Structure::kTuple)) return result->operands();
   if (result->type().is_tuple()) return scope.builder.TupleItems(result);
   return Values{result};

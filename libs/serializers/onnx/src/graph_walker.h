@@ -2,6 +2,7 @@
 #define QMILL_SERIALIZERS_ONNX_GRAPH_WALKER_H_
 
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -16,8 +17,9 @@ using NamedValues = std::map<std::string, const Node*>;
 // Hands the nodes of a model to their converters, and inlines its functions.
 class GraphWalker {
  public:
-  GraphWalker(const SourceModel& model, Converters converters)
-      : model_(model), converters_(std::move(converters)) {}
+  GraphWalker(const SourceModel& model, const ReadOptions& options,
+              Converters converters)
+      : model_(model), options_(options), converters_(std::move(converters)) {}
 
   // One error for all the operators that `outputs` need and that have no
   // converter.
@@ -59,12 +61,16 @@ class GraphWalker {
                               const Values& inputs, Attributes attributes);
   absl::StatusOr<Values> RunConverter(Scope& scope, const NodeRecord& record,
                                       Values inputs, Attributes attributes);
+  absl::Status CheckAttributes(const NodeRecord& record,
+                               const SourceNode& node);
   Subgraph Wrap(const Scope& scope, const NodeRecord& record,
                 const GraphRecord& graph);
 
   const SourceModel& model_;
+  const ReadOptions& options_;
   Converters converters_;
   int64_t nested_nodes_ = 0;
+  std::set<std::pair<std::string, std::string>> reported_attributes_;
 };
 
 }  // namespace qmill::onnx_import

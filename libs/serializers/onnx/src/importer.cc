@@ -1,9 +1,12 @@
 #include <algorithm>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "export/graph_writer.h"
 #include "graph_walker.h"
 #include "qmill/ir/facets.h"
+#include "qmill/ir/model_notes.h"
 #include "qmill/serializers/onnx/onnx.h"
 #include "qmill/serializers/onnx/version.h"
 #include "quantized/quantized.h"
@@ -15,6 +18,7 @@ namespace onnx_import {
 namespace {
 
 constexpr int64_t kFirstOpset = 7;
+constexpr int64_t kLastOpset = 29;
 
 Converters AllConverters(const Registry& registry) {
   Converters converters;
@@ -22,20 +26,22 @@ Converters AllConverters(const Registry& registry) {
        {AddAttentionConverters, AddControlConverters, AddEinsumConverter,
         AddIndexingConverters, AddMathConverters, AddRecurrentConverters,
         AddReductionConverters, AddResizeConverters, AddShapeConverters,
-        AddWindowConverters, AddQuantizedConverters}) {
+        AddSpectrumConverters, AddWindowConverters, AddQuantizedConverters}) {
     add(converters);
   }
   for (const OpDef* op : registry.ops()) {
     for (const ImportAs* facet : op->FindAll<ImportAs>()) {
       if (facet->format != "onnx") continue;
       converters[facet->name] = {
-          0, [op, facet](SourceNode& node) -> NodeOr {
+          0,
+          [op, facet](SourceNode& node) -> NodeOr {
             NodeSpec spec{op->name(), node.inputs(), node.attributes()};
             if (facet->convert) {
               QMILL_RETURN_IF_ERROR(facet->convert(spec, node.builder()));
             }
             return node.Add(std::move(spec));
-          }};
+          },
+          /*takes_any_attribute=*/true};
     }
   }
   return converters;
@@ -67,6 +73,63 @@ absl::StatusOr<Shape> BindShape(const InputRecord& input,
                 "; pass --shape ", input.name, "=", absl::StrJoin(sizes, ","),
                 " with a number for each N");
   return shape;
+}
+
+// Whether a symbolic axis 0 is surely a batch: by its name, or if an exporter
+// made that up, by not being the time axis of a recurrent layer.
+bool IsBatch(const InputRecord& input, const GraphRecord& graph) {
+  const std::string symbol = absl::AsciiStrToLower(input.symbols[0]);
+  if (absl::StrContains(symbol, "batch")) return true;
+  const bool is_telling = symbol.size() > 2 && symbol != "none" &&
+                          std::ranges::none_of(symbol, absl::ascii_isdigit);
+  const auto runs_along_it = [&](const NodeRecord& node) {
+    return (node.op == "LSTM" || node.op == "GRU" || node.op == "RNN") &&
+           !node.inputs.empty() && node.inputs[0] == input.name &&
+           node.read_attributes({}).value_or(Attributes())["layout"] !=
+               Attribute(1);
+  };
+  return !is_telling && symbol != "t" && input.symbols.size() > 1 &&
+         std::ranges::none_of(graph.nodes, runs_along_it);
+}
+
+void WarnOfBinding(const InputRecord& input, const GraphRecord& graph,
+                   const ReadOptions& options) {
+  if (options.shapes.contains(input.name) || input.shape->empty() ||
+      input.shape->front() >= 0 || IsBatch(input, graph))
+    return;
+  options.warn(absl::StrCat(
+      "input '", input.name, "': axis 0 '", input.symbols[0],
+      "' is taken as a batch of 1; if it is a length, pass --shape ",
+      input.name, "=", absl::StrJoin(*input.shape, ",").replace(0, 2, "N"),
+      " with a number for N"));
+}
+
+// Shapes are static, so a suppression is padded. Unless the padding itself is
+// an output, only a count can tell it from detections.
+absl::Status AddCounts(Values& results, std::vector<std::string>& names,
+                       GraphBuilder& builder, const ReadOptions& options) {
+  for (const Node* node : Values(builder.nodes())) {
+    if (!node->Is("non_max_suppression")) continue;
+    const int64_t rows = node->shape()[0];
+    const bool is_output = std::ranges::count(results, node) > 0;
+    const std::string name = node->name() + "_count";
+    options.warn(absl::StrCat(
+        node->Describe(), " always gives ", rows,
+        " rows (see --max-detections); ",
+        is_output ? "rows of -1 are padding"
+                  : "the added output '" + name + "' counts the real ones"));
+    if (is_output) continue;
+    SourceNode on(0, {}, {}, builder);
+    const NodeOr is_real =
+        on.Op("less_equal", {on.IntList({0}), on.Slice(node, 1, 0, 1)});
+    QMILL_ASSIGN_OR_RETURN(
+        results.emplace_back(),
+        on.Reshape(on.Op("reduce_sum", {on.Cast(is_real, ScalarType::kInt32)},
+                         {{"axes", Ints{0}}}),
+                   {1}));
+    builder.Label(*results.back(), names.emplace_back(name), {});
+  }
+  return absl::OkStatus();
 }
 
 absl::Status ReserveNames(const SourceModel& model,
@@ -102,11 +165,16 @@ absl::StatusOr<Graph> Import(const ModelFile& file, const ReadOptions& options,
   QMILL_REQUIRE(model.opset == 0 || model.opset >= kFirstOpset, "opset ",
                 model.opset, " is too old; convert the model to opset ",
                 kFirstOpset, " or later");
-  const std::vector<std::string>& outputs =
+  if (model.opset > kLastOpset) {
+    options.warn(absl::StrCat(
+        "opset ", model.opset, " is newer than ", kLastOpset,
+        ", the last that qmill knows; operators may have changed"));
+  }
+  std::vector<std::string> outputs =
       options.outputs.empty() ? model.graph.outputs : options.outputs;
   GraphBuilder builder(registry);
   QMILL_RETURN_IF_ERROR(ReserveNames(model, options.outputs, builder));
-  GraphWalker walker(model, AllConverters(registry));
+  GraphWalker walker(model, options, AllConverters(registry));
   // No --shape helps a model that lacks operators, so that error comes first.
   QMILL_RETURN_IF_ERROR(walker.CheckSupported(model.graph, outputs));
   NamedValues inputs;
@@ -114,17 +182,20 @@ absl::StatusOr<Graph> Import(const ModelFile& file, const ReadOptions& options,
     const NodeOr placeholder = AddInput(input, options, builder);
     QMILL_RETURN_IF_ERROR(
         InContext(placeholder.status(), "input '", input.name, "'"));
+    WarnOfBinding(input, model.graph, options);
     inputs[input.name] = *placeholder;
   }
-  QMILL_ASSIGN_OR_RETURN(const Values results,
+  QMILL_ASSIGN_OR_RETURN(Values results,
                          walker.Import(builder, std::move(inputs), outputs));
   builder.SetSources({});
+  QMILL_RETURN_IF_ERROR(AddCounts(results, outputs, builder, options));
   QMILL_ASSIGN_OR_RETURN(
       Graph graph,
       builder.Finish(results.size() == 1 ? results[0] : builder.Tuple(results),
                      outputs));
   graph.RemoveDeadNodes();
   QMILL_RETURN_IF_ERROR(RecoverIntegerOperators(graph));
+  AttachNotes({.metadata = model.metadata}, graph);
   return graph;
 }
 
@@ -137,7 +208,8 @@ absl::Status RegisterOnnx(Registry& registry) {
                             .summary = "ONNX models, from opset 7 on",
                             .extension = ".onnx",
                             .read = onnx_import::Import,
-                            .write = onnx_export::Export});
+                            .write = onnx_export::Export,
+                            .write_options = onnx_export::ExportOptions()});
     return absl::OkStatus();
   });
 }

@@ -76,11 +76,58 @@ absl::StatusOr<std::string> RawBytes(const TensorProto& proto,
   return bytes;
 }
 
+absl::StatusOr<Tensor> ReadWidened(const TensorProto& proto,
+                                   const ExternalData& external,
+                                   const TensorType& type) {
+  const int64_t count = type.elements();
+  const bool is_packed = proto.data_type() != kUint16;
+  const int64_t units = is_packed ? (count + 1) / 2 : count;
+  const int64_t size = is_packed ? 1 : 2;
+  QMILL_ASSIGN_OR_RETURN(const std::string bytes,
+                         RawBytes(proto, external, units, size));
+  QMILL_REQUIRE(std::ssize(bytes) == units * size, ToString(type.shape),
+                " cannot have ", bytes.size(), " bytes");
+  const auto* data = reinterpret_cast<const uint8_t*>(bytes.data());
+  Tensor tensor(type);
+  const int sign = proto.data_type() == kInt4 ? 8 : 0;
+  for (int64_t i = 0; i < count; ++i) {
+    if (is_packed) {
+      tensor.mutable_data<int8_t>()[i] =
+          ((data[i / 2] >> (i % 2 * 4) & 15) ^ sign) - sign;
+    } else {
+      tensor.mutable_data<int32_t>()[i] = data[2 * i] | data[2 * i + 1] << 8;
+    }
+  }
+  return tensor;
+}
+
+bool IsWidened(int64_t element) {
+  return element == kUint16 || element == kUint4 || element == kInt4;
+}
+
+void NoteElements(const onnx::GraphProto& graph, SourceModel& model) {
+  const auto note = [&](const std::string& name, int64_t element) {
+    if (IsWidened(element)) model.elements[name] = element;
+  };
+  for (const TensorProto& tensor : graph.initializer())
+    note(tensor.name(), tensor.data_type());
+  for (const auto& input : graph.input())
+    note(input.name(), input.type().tensor_type().elem_type());
+  for (const onnx::NodeProto& node : graph.node()) {
+    for (const AttributeProto& attribute : node.attribute()) {
+      if (attribute.has_g()) NoteElements(attribute.g(), model);
+      if (attribute.has_t() && node.output_size() > 0)
+        note(node.output(0), attribute.t().data_type());
+    }
+  }
+}
+
 absl::StatusOr<Tensor> ReadTensor(const TensorProto& proto,
                                   const ExternalData& external) {
   TensorType type{.shape = {proto.dims().begin(), proto.dims().end()}};
-  QMILL_ASSIGN_OR_RETURN(type.scalar, ScalarTypeOf(proto.data_type()));
+  QMILL_ASSIGN_OR_RETURN(type.scalar, StorageTypeOf(proto.data_type()));
   QMILL_RETURN_IF_ERROR(type.Validate());
+  if (IsWidened(proto.data_type())) return ReadWidened(proto, external, type);
   TensorType stored = type;
   if (proto.data_type() == TensorProto::FLOAT16)
     stored.scalar = ScalarType::kFloat16;
@@ -132,7 +179,7 @@ InputRecord ReadInput(const onnx::ValueInfoProto& proto) {
             "only tensors are supported, not sequences, maps or optionals")};
   }
   const auto& tensor = proto.type().tensor_type();
-  InputRecord input{proto.name(), ScalarTypeOf(tensor.elem_type())};
+  InputRecord input{proto.name(), StorageTypeOf(tensor.elem_type())};
   if (!tensor.has_shape()) return input;
   input.shape.emplace();
   for (const auto& axis : tensor.shape().dim()) {
@@ -336,6 +383,12 @@ absl::StatusOr<ScalarType> ScalarTypeOf(int64_t onnx_type) {
                  " is not supported");
 }
 
+absl::StatusOr<ScalarType> StorageTypeOf(int64_t onnx_type) {
+  if (onnx_type == kUint16) return ScalarType::kInt32;
+  if (onnx_type == kUint4) return ScalarType::kUint8;
+  return onnx_type == kInt4 ? ScalarType::kInt4 : ScalarTypeOf(onnx_type);
+}
+
 absl::StatusOr<SourceModel> ParseModel(const ModelFile& file,
                                        const ReadOptions& options) {
   QMILL_RETURN_IF_ERROR(CheckNodeCount(CountNodes(file.bytes)));
@@ -354,6 +407,9 @@ absl::StatusOr<SourceModel> ParseModel(const ModelFile& file,
     if (!model.graph.initializers.contains(input.name()))
       model.inputs.push_back(ReadInput(input));
   }
+  NoteElements(proto->graph(), model);
+  for (const auto& entry : proto->metadata_props())
+    model.metadata[entry.key()] = entry.value();
   for (const onnx::FunctionProto& function : proto->functions()) {
     model.functions[{QualifiedName(function.domain(), function.name()),
                      OverloadOf(function, kFunctionOverload)}] =

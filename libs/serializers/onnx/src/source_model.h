@@ -59,13 +59,24 @@ struct SourceModel {
   GraphRecord graph;
   // By operator and overload.
   std::map<std::pair<std::string, std::string>, FunctionRecord> functions;
+  // By tensor: its element type, if ScalarType has none like it.
+  std::map<std::string, int64_t> elements;
+  std::map<std::string, std::string> metadata;
 };
 
 absl::StatusOr<SourceModel> ParseModel(const ModelFile& file,
                                        const ReadOptions& options);
 
+// Element types that become wider ones. Two are newer than the message classes.
+inline constexpr int64_t kUint16 = 4;
+inline constexpr int64_t kUint4 = 21;
+inline constexpr int64_t kInt4 = 22;
+
 // Every floating-point type becomes float32.
 absl::StatusOr<ScalarType> ScalarTypeOf(int64_t onnx_type);
+// The same, with uint4 as uint8 and uint16 as int32. That holds their values,
+// but arithmetic on them would not wrap around as it should.
+absl::StatusOr<ScalarType> StorageTypeOf(int64_t onnx_type);
 
 }  // namespace qmill::onnx_import
 

@@ -7,6 +7,13 @@
 
 namespace qmill::onnx_import {
 
+SourceNode SourceNode::Inner(int64_t opset, Values inputs,
+                             Attributes attributes) {
+  SourceNode inner(opset, std::move(inputs), std::move(attributes), builder_);
+  inner.use_ = use_;
+  return inner;
+}
+
 absl::StatusOr<Tensor> SourceNode::ConstantInput(size_t i) const {
   QMILL_REQUIRE(input(i) != nullptr && input(i)->constant() != nullptr,
                 "input ", i, " must be a constant");

@@ -3,6 +3,8 @@
 
 #include <functional>
 #include <map>
+#include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -28,6 +30,16 @@ struct NodeExtras {
   size_t outputs = 1;
   std::map<std::string, Subgraph> graphs;
   Values captures;  // The outer tensors that those graphs read.
+  // By input: its element type in the file, if ScalarType has none like it, or
+  // else 0.
+  Ints elements;
+  int64_t max_detections = 0;
+};
+
+// What a converter made of its node's attributes.
+struct AttributeUse {
+  std::set<std::string, std::less<>> read;
+  std::string of_wrong_kind;
 };
 
 // An ONNX node as its converter sees it. What it builds from constants alone
@@ -58,13 +70,21 @@ class SourceNode {
   const NodeExtras& extras() const { return extras_; }
   GraphBuilder& builder() { return builder_; }
 
+  // A node that is converted as a part of this one.
+  SourceNode Inner(int64_t opset, Values inputs, Attributes attributes);
+
+  // Asking for these does not count as reading them.
   const Attributes& attributes() const { return attributes_; }
-  bool Has(absl::string_view name) const { return attributes_.contains(name); }
+  const AttributeUse& use() const { return *use_; }
+  bool Has(absl::string_view name) const {
+    use_->read.emplace(name);
+    return attributes_.contains(name);
+  }
   template <typename Kind>
   Kind Get(absl::string_view name, const Kind& fallback = {}) const {
-    const auto it = attributes_.find(name);
-    const Kind* value =
-        it == attributes_.end() ? nullptr : std::get_if<Kind>(&it->second);
+    if (!Has(name)) return fallback;
+    const Kind* value = std::get_if<Kind>(&attributes_.find(name)->second);
+    if (value == nullptr) use_->of_wrong_kind = std::string(name);
     return value != nullptr ? *value : fallback;
   }
   int64_t Int(absl::string_view name, int64_t fallback = 0) const {
@@ -116,6 +136,7 @@ class SourceNode {
   Attributes attributes_;
   GraphBuilder& builder_;
   NodeExtras extras_;
+  std::shared_ptr<AttributeUse> use_ = std::make_shared<AttributeUse>();
 };
 
 // An axis that may count from the end, as one from the start.
@@ -131,6 +152,8 @@ struct Converter {
   size_t required_inputs;
   // Gives the node's output, or a tuple of its outputs.
   std::function<NodeOr(SourceNode&)> convert;
+  // Whether it hands all attributes on, to something that checks them.
+  bool takes_any_attribute = false;
 };
 using Converters = std::map<std::string, Converter>;
 
@@ -143,6 +166,7 @@ void AddRecurrentConverters(Converters& converters);
 void AddReductionConverters(Converters& converters);
 void AddResizeConverters(Converters& converters);
 void AddShapeConverters(Converters& converters);
+void AddSpectrumConverters(Converters& converters);
 void AddWindowConverters(Converters& converters);
 
 }  // namespace qmill::onnx_import

@@ -172,14 +172,21 @@ NodeOr BatchMatMul(SourceNode& node) {
               static_cast<float>(left.scale() * right.scale()))));
 }
 
+// Without `op`, the root of the mean square.
 NodeOr Pool(const char* op, SourceNode& node) {
   QMILL_RETURN_IF_ERROR(CheckRank(node, 0, 4));
   const auto& options = node.options<schema::Pool>();
   const Ints window = {options.window_h(), options.window_w()};
   Attributes attributes = WindowAttributes(node, options, window);
   attributes["window"] = window;
-  return Activated(node, node.Op(op, {node.input(0)}, std::move(attributes)),
-                   options.activation());
+  if (op != nullptr) {
+    return Activated(node, node.Op(op, {node.input(0)}, std::move(attributes)),
+                     options.activation());
+  }
+  const NodeOr x = node.Real(0);
+  const NodeOr means =
+      node.Op("avg_pool", {node.Op("mul", {x, x})}, std::move(attributes));
+  return Activated(node, node.Op("sqrt", {means}), options.activation());
 }
 
 // Output index i reads the input at (i * step + offset) / denominator.
@@ -207,7 +214,8 @@ NodeOr Resize(SourceNode& node) {
                 "size ", ToString(size), " is out of range");
   const bool aligns = node.options<Table>().align_corners();
   const bool centers = node.options<Table>().half_pixel_centers();
-  NodeOr x = kNearest ? node.input(0) : node.Real(0);
+  const bool in_fixed_point = !kNearest && SuitsMicro(node);
+  NodeOr x = kNearest || in_fixed_point ? node.input(0) : node.Real(0);
   Ints steps;
   Ints offsets;
   Ints denominators;
@@ -225,6 +233,11 @@ NodeOr Resize(SourceNode& node) {
         x = node.Gather(x, i + 1, pixels);
         sampling = {1, 0, 1};
       }
+    }
+    if (in_fixed_point) {
+      const ResizeSampling theirs =
+          tflite_rules::BilinearSampling(input, size[i], aligns, centers);
+      sampling = {theirs.step, theirs.offset, theirs.denominator};
     }
     steps.push_back(sampling.step);
     offsets.push_back(sampling.offset);
@@ -247,6 +260,7 @@ void AddLayerConverters(Converters& converters) {
       {"CONV_2D", {2, Conv<schema::Conv>}},
       {"DEPTHWISE_CONV_2D", {2, Conv<schema::DepthwiseConv>}},
       {"FULLY_CONNECTED", {2, FullyConnected}},
+      {"L2_POOL_2D", {1, std::bind_front(Pool, nullptr)}},
       {"MAX_POOL_2D", {1, std::bind_front(Pool, "max_pool")}},
       {"RESIZE_BILINEAR", {2, Resize<schema::ResizeBilinear>}},
       {"RESIZE_NEAREST_NEIGHBOR", {2, Resize<schema::ResizeNearest>}},

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "integer_forms.h"
+#include "kernel_rules.h"
 #include "qmill/ir/lookup_table.h"
 #include "qmill/ir/requantization.h"
 #include "qmill/ir/rewriter.h"
@@ -42,6 +43,42 @@ Converter Unary(const char* op, const Attributes& attributes = {}) {
 
 Converter Unary(const Function& function) {
   return {1, std::bind_front(Map, function, Attributes())};
+}
+
+// A function for which TFLite Micro has a kernel in fixed point.
+Converter Exact(const char* op, const Converter& otherwise,
+                const Attributes& notes = {}) {
+  return {1, [=](SourceNode& node) -> NodeOr {
+            if (!SuitsMicro(node)) return otherwise.convert(node);
+            const auto entries = tflite_rules::MicroTable(
+                op, node.input(0)->tensor(), node.output(),
+                node.builder().registry());
+            if (!entries) return Micro(node, op, {node.input(0)});
+            return Tabulated(
+                node, 0, [&](int64_t x) { return (*entries)[x - INT8_MIN]; },
+                notes);
+          }};
+}
+
+Converter Exact(const char* op, const char* function) {
+  return Exact(op, Unary(function), FunctionNotes({function}));
+}
+
+// Its table multiplies by the inverse of the scale, where `quantize` divides.
+NodeOr Elu(SourceNode& node) {
+  const NodeSpec elu{"elu", {}, {{"alpha", 1.0}}};
+  if (!SuitsMicro(node) || node.output().scalar != ScalarType::kInt8)
+    return Unary("elu", elu.attributes).convert(node);
+  const Quantization& to = node.output().quantization;
+  const auto entry = [&](int64_t stored) {
+    const float x = DequantizeValue(stored, node.quantization().scale(),
+                                    node.quantization().zero_point());
+    const float steps =
+        (x < 0 ? std::exp(x) - 1 : x) * (1 / static_cast<float>(to.scale()));
+    return QuantizeValue(steps, 1, to.zero_point(), {INT8_MIN, INT8_MAX},
+                         Ties::kAwayFromZero);
+  };
+  return Tabulated(node, 0, entry, FunctionNotes(elu));
 }
 
 // An operator with the same operands, in floats if they have scales.
@@ -89,6 +126,10 @@ NodeOr HardSwish(SourceNode& node) {
 template <typename Table>
 NodeOr Arithmetic(const std::string& op, SourceNode& node) {
   const schema::Activation activation = node.options<Table>().activation();
+  if (op == "div" && SuitsMicro(node, 2))
+    return Activated(node,
+                     Micro(node, "micro.div", {node.input(0), node.input(1)}),
+                     activation);
   if (!node.IsQuantized(2) || op == "div") {
     return Activated(node, node.Op(op, {node.Real(0), node.Real(1)}),
                      activation);
@@ -96,7 +137,26 @@ NodeOr Arithmetic(const std::string& op, SourceNode& node) {
   return Lowered(node, op, {node.input(0), node.input(1)}, {}, activation);
 }
 
+// The end of a running sum, which rounds alike.
+NodeOr IntegerAddN(SourceNode& node) {
+  NodeSpec stack{.op = "concat", .attributes = {{"axis", 1}}};
+  for (const Node* x : node.inputs()) {
+    QMILL_ASSIGN_OR_RETURN(stack.operands.emplace_back(),
+                           node.Reshape(x, {Product(node.shape()), 1}));
+  }
+  QMILL_ASSIGN_OR_RETURN(const Node* terms, node.Add(std::move(stack)));
+  return node.Reshape(node.Slice(Micro(node, "micro.cumulative_sum", {terms}),
+                                 1, std::ssize(node.inputs()) - 1, 1),
+                      node.shape());
+}
+
 NodeOr AddN(SourceNode& node) {
+  const auto is_alike = [&](const Node* x) {
+    return x != nullptr && x->type() == node.input(0)->type();
+  };
+  if (node.IsQuantized() && node.output().scalar == ScalarType::kInt8 &&
+      std::ranges::all_of(node.inputs(), is_alike))
+    return IntegerAddN(node);
   NodeOr sum = node.Real(0);
   for (size_t i = 1; i < node.inputs().size(); ++i) {
     sum = node.Op("add", {sum, node.Real(i)});
@@ -105,6 +165,9 @@ NodeOr AddN(SourceNode& node) {
 }
 
 NodeOr SquaredDifference(SourceNode& node) {
+  if (SuitsMicro(node, 2))
+    return Micro(node, "micro.squared_difference",
+                 {node.input(0), node.input(1)});
   return Square(node, node.Op("sub", {node.Real(0), node.Real(1)}));
 }
 
@@ -124,10 +187,39 @@ NodeOr FloorDiv(SourceNode& node) {
   return node.Op("div", {node.Op("sub", {a, node.Op("mod", {a, b})}), b});
 }
 
+// TFLite compares bytes as real values in steps of 1/256. That is their order
+// only if they share a scale that is no finer.
+bool IsCoarselyCompared(const SourceNode& node) {
+  const auto suits = [&](size_t i) {
+    return BitsOf(node.input(i)->scalar()) == 8 &&
+           node.quantization(i).scales.size() == 1 &&
+           node.quantization(i).scale() < 1;
+  };
+  return suits(0) && suits(1) &&
+         (node.quantization(0) != node.quantization(1) ||
+          node.quantization().scale() < 0x1p-8);
+}
+
+NodeOr InWholeSteps(SourceNode& node, size_t i) {
+  const Quantization& q = node.quantization(i);
+  const FixedPoint ratio = FixedPoint::FromRatio(q.scale());
+  Ints steps(256);
+  std::iota(steps.begin(), steps.end(),
+            IntegerRangeOf(node.input(i)->scalar()).min - q.zero_point());
+  for (int64_t& x : steps)
+    x = DoubleRound(x * 256, ratio.multiplier, ratio.shift);
+  return node.Op(
+      "table", {node.input(i)},
+      {{"table", Tensor::FromInts({ScalarType::kInt32, {256}}, steps)}});
+}
+
 // Of inputs `first` and the next, input `i`: as it is stored if they share
 // their scale with each other and with any of the output, else in floats.
 NodeOr Comparable(SourceNode& node, size_t i, size_t first = 0) {
   const Quantization& q = node.quantization(first);
+  if (node.output().scalar == ScalarType::kBool && first == 0 &&
+      IsCoarselyCompared(node))
+    return InWholeSteps(node, i);
   const bool alike =
       q == node.quantization(first + 1) &&
       (!HasScale(node.output()) || q == node.output().quantization);
@@ -160,9 +252,19 @@ NodeOr Select(bool broadcasts, SourceNode& node) {
 }
 
 NodeOr Quantize(SourceNode& node) {
-  QMILL_REQUIRE(HasScale(node.output()),
-                "the result must be 8 or 16 bits, with a scale");
   const Node* x = node.input(0);
+  // Only here does the scale of an int32 count.
+  if (node.output().scalar == ScalarType::kInt32) {
+    QMILL_ASSIGN_OR_RETURN(const Quantization to,
+                           node.tensor(node.record().outputs[0]).ReadScales());
+    return Micro(node, "micro.widen", {x}, {}, to);
+  }
+  if (x->scalar() == ScalarType::kInt32) {
+    QMILL_ASSIGN_OR_RETURN(const Quantization from,
+                           node.tensor(node.record().inputs[0]).ReadScales());
+    QMILL_ASSIGN_OR_RETURN(x, node.Relabel(x, from));
+  }
+  QMILL_REQUIRE(HasScale(node.output()), "the result needs a scale");
   if (IsFloat(x->scalar())) return x;
   QMILL_ASSIGN_OR_RETURN(const Requantization stage,
                          Requantization::Between(x->tensor(), node.output()));
@@ -183,7 +285,7 @@ NodeOr Cast(SourceNode& node) {
 
 void AddMathConverters(Converters& converters) {
   converters.insert({
-      {"ABS", Unary("abs")},
+      {"ABS", Exact("micro.abs", "abs")},
       {"ADD", {2, std::bind_front(Arithmetic<schema::Add>, "add")}},
       {"ADD_N", {1, AddN}},
       {"CAST", {1, Cast}},
@@ -191,7 +293,7 @@ void AddMathConverters(Converters& converters) {
       {"COS", Unary("cos")},
       {"DEQUANTIZE", {1, Dequantize}},
       {"DIV", {2, std::bind_front(Arithmetic<schema::Div>, "div")}},
-      {"ELU", Unary("elu", {{"alpha", 1.0}})},
+      {"ELU", {1, Elu}},
       {"EQUAL", Comparison("equal")},
       {"EXP", Unary("exp")},
       {"FLOOR", Unary("floor")},
@@ -208,7 +310,7 @@ void AddMathConverters(Converters& converters) {
       {"LOGICAL_AND", Binary("bitwise_and")},
       {"LOGICAL_NOT", Unary(Not)},
       {"LOGICAL_OR", Binary("bitwise_or")},
-      {"LOGISTIC", Unary("sigmoid")},
+      {"LOGISTIC", Exact("micro.logistic", "sigmoid")},
       {"MAXIMUM", Comparison("maximum")},
       {"MINIMUM", Comparison("minimum")},
       {"MUL", {2, std::bind_front(Arithmetic<schema::Mul>, "mul")}},
@@ -222,7 +324,7 @@ void AddMathConverters(Converters& converters) {
       {"RELU_0_TO_1", Relu({0, 1})},
       {"RELU_N1_TO_1", Relu({-1, 1})},
       {"ROUND", Unary("round")},
-      {"RSQRT", Unary(InverseRoot)},
+      {"RSQRT", Exact("micro.rsqrt", Unary(InverseRoot))},
       {"SELECT", {3, std::bind_front(Select, false)}},
       {"SELECT_V2", {3, std::bind_front(Select, true)}},
       {"SIGN", Unary("sign")},
@@ -231,7 +333,7 @@ void AddMathConverters(Converters& converters) {
       {"SQUARE", Unary(Square)},
       {"SQUARED_DIFFERENCE", {2, SquaredDifference}},
       {"SUB", {2, std::bind_front(Arithmetic<schema::Sub>, "sub")}},
-      {"TANH", Unary("tanh")},
+      {"TANH", Exact("micro.tanh", "tanh")},
   });
 }
 

@@ -1,14 +1,23 @@
 // Operators that look along whole axes.
 
+#include <numeric>
+
 #include "integer_forms.h"
 
 namespace qmill::tflite_import {
 namespace {
 
+bool TakesInt8(const SourceNode& node, ScalarType gives = ScalarType::kInt8) {
+  return node.input(0)->scalar() == ScalarType::kInt8 &&
+         node.quantization().scales.size() == 1 &&
+         node.output().scalar == gives && HasScale(node.output());
+}
+
 NodeOr Softmax(SourceNode& node) {
   const float beta = node.options<schema::Softmax>().beta();
   const Attributes attributes = {{"axis", node.rank() - 1}};
-  if (!node.IsQuantized()) {
+  const bool widens = TakesInt8(node, ScalarType::kInt16);
+  if (!node.IsQuantized() && !widens) {
     const NodeOr x = node.Real(0);
     return node.Op("softmax",
                    {beta == 1 ? x : node.Op("mul", {x, node.Scalar(beta)})},
@@ -17,7 +26,8 @@ NodeOr Softmax(SourceNode& node) {
   Quantization scaled = node.quantization();
   scaled.scales[0] *= beta;
   QMILL_ASSIGN_OR_RETURN(const Node* x, node.Relabel(node.input(0), scaled));
-  return Lowered(node, "softmax", {x}, attributes);
+  return widens ? Micro(node, "micro.softmax", {x})
+                : Lowered(node, "softmax", {x}, attributes);
 }
 
 using Reducer = std::function<NodeOr(SourceNode&, const Ints& axes)>;
@@ -94,17 +104,27 @@ NodeOr TopK(SourceNode& node) {
 NodeOr CumulativeSum(SourceNode& node) {
   const auto& options = node.options<schema::CumulativeSum>();
   QMILL_ASSIGN_OR_RETURN(const int64_t axis, node.Axis(1, node.rank()));
-  return node.Op("cumulative_sum", {node.Real(0)},
-                 {{"axis", axis},
-                  {"exclusive", options.exclusive() ? 1 : 0},
-                  {"reverse", options.reverse() ? 1 : 0}});
+  Attributes attributes = {{"exclusive", options.exclusive() ? 1 : 0},
+                           {"reverse", options.reverse() ? 1 : 0}};
+  if (!TakesInt8(node)) {
+    attributes["axis"] = axis;
+    return node.Op("cumulative_sum", {node.Real(0)}, attributes);
+  }
+  Ints swap(node.rank());
+  std::iota(swap.begin(), swap.end(), 0);
+  std::swap(swap[axis], swap.back());
+  QMILL_ASSIGN_OR_RETURN(const Node* x, node.Transpose(node.input(0), swap));
+  return node.Transpose(Micro(node, "micro.cumulative_sum", {x}, attributes),
+                        swap);
 }
 
 NodeOr LogSoftmax(SourceNode& node) {
+  if (TakesInt8(node)) return Micro(node, "micro.log_softmax", {node.input(0)});
   return node.Op("log_softmax", {node.Real(0)}, {{"axis", node.rank() - 1}});
 }
 
 NodeOr L2Normalization(SourceNode& node) {
+  if (TakesInt8(node)) return Micro(node, "micro.l2_norm", {node.input(0)});
   constexpr double kLeastNorm = 1e-6;
   return node.Op("l2_norm", {node.Real(0)},
                  {{"axes", Ints{node.rank() - 1}}, {"floor", kLeastNorm}});

@@ -442,15 +442,75 @@ NodeOr BatchToSpace(SourceNode& node) {
   return result;
 }
 
+// A signal [batch, steps, channels] is an image of one column.
+NodeOr OnSignalOrImage(NodeOr (*convert)(SourceNode&), SourceNode& node) {
+  if (node.rank() != 3) return convert(node);
+  QMILL_ASSIGN_OR_RETURN(Ints block, node.List(1, 1));
+  QMILL_ASSIGN_OR_RETURN(Ints margins, node.List(2, 2));
+  const auto list = [&](const Ints& values) {
+    return node.Constant(
+        Tensor::FromInts({ScalarType::kInt32, {std::ssize(values)}}, values));
+  };
+  std::vector<const Node*> inputs;
+  const Shape& x = node.shape();
+  for (const NodeOr& input :
+       {node.Reshape(node.input(0), {x[0], x[1], 1, x[2]}), list({block[0], 1}),
+        list({margins[0], margins[1], 0, 0})}) {
+    QMILL_ASSIGN_OR_RETURN(inputs.emplace_back(), input);
+  }
+  SourceNode image = node.With(std::move(inputs));
+  QMILL_ASSIGN_OR_RETURN(const Node* y, convert(image));
+  return node.Reshape(y, {y->shape()[0], y->shape()[1], x[2]});
+}
+
+// Along each axis, the update is spread to where it would lie.
+NodeOr DynamicUpdateSlice(SourceNode& node) {
+  QMILL_REQUIRE(
+      node.rank(1) == node.rank() && node.shape(2) == Shape{node.rank()},
+      "expected an update of the same rank, and a start for each axis");
+  const ScalarType type = node.input(2)->scalar();
+  const auto number = [&](int64_t value) {
+    return node.Constant(Tensor::FromInts({type}, {value}));
+  };
+  const auto within = [&](const NodeOr& x, int64_t last) {
+    return node.Op("minimum",
+                   {node.Op("maximum", {x, number(0)}), number(last)});
+  };
+  NodeOr update = node.Relabel(node.input(1), node.quantization());
+  NodeOr inside = node.Constant(Tensor::FromInts({ScalarType::kBool}, {1}));
+  for (int64_t axis = 0; axis < node.rank(); ++axis) {
+    const int64_t size = node.shape()[axis];
+    const int64_t part = node.shape(1)[axis];
+    QMILL_REQUIRE(part > 0 && part <= size && size <= kLongestList,
+                  "the update does not fit");
+    if (part == size) continue;
+    Ints places(size);
+    std::iota(places.begin(), places.end(), 0);
+    const NodeOr offsets = node.Op(
+        "sub", {node.Constant(Tensor::FromInts({type, {size}}, places)),
+                within(node.Slice(node.input(2), 0, axis, 1), size - part)});
+    const NodeOr sources = within(offsets, part - 1);
+    update = node.Op("gather", {update, sources}, {{"axis", axis}});
+    Shape along(node.rank(), 1);
+    along[axis] = size;
+    inside = node.Op(
+        "bitwise_and",
+        {inside, node.Reshape(node.Op("equal", {offsets, sources}), along)});
+  }
+  return node.Op("where", {inside, update, node.input(0)});
+}
+
 }  // namespace
 
 void AddShapeConverters(Converters& converters) {
   converters.insert({
-      {"BATCH_TO_SPACE_ND", {3, BatchToSpace}},
+      {"BATCH_TO_SPACE_ND",
+       {3, std::bind_front(OnSignalOrImage, BatchToSpace)}},
       {"BROADCAST_ARGS", {2, BroadcastArgs}},
       {"BROADCAST_TO", {2, std::bind_front(Broadcast, 0, 1)}},
       {"CONCATENATION", {1, Concatenation}},
       {"DEPTH_TO_SPACE", {1, DepthToSpace}},
+      {"DYNAMIC_UPDATE_SLICE", {3, DynamicUpdateSlice}},
       {"EMBEDDING_LOOKUP", {2, EmbeddingLookup}},
       {"EXPAND_DIMS", {2, ExpandDims}},
       {"FILL", {2, std::bind_front(Broadcast, 1, 0)}},
@@ -467,7 +527,8 @@ void AddShapeConverters(Converters& converters) {
       {"REVERSE_V2", {2, Reverse}},
       {"SHAPE", {1, ShapeOf}},
       {"SLICE", {3, Slice}},
-      {"SPACE_TO_BATCH_ND", {3, SpaceToBatch}},
+      {"SPACE_TO_BATCH_ND",
+       {3, std::bind_front(OnSignalOrImage, SpaceToBatch)}},
       {"SPACE_TO_DEPTH", {1, SpaceToDepth}},
       {"SPLIT", {2, Split}},
       {"SPLIT_V", {3, SplitBySizes}},

@@ -33,6 +33,7 @@ class ConverterTable {
     AddMathConverters(builtin_);
     AddReductionConverters(builtin_);
     AddShapeConverters(builtin_);
+    AddDetectionConverter(added_);
     for (const OpDef* op : registry.ops()) {
       for (const ImportAs* facet : op->FindAll<ImportAs>()) {
         if (facet->format != "tflite") continue;
@@ -112,6 +113,7 @@ class Importer {
             results.size() == 1 ? results[0] : builder_.Tuple(results),
             TensorNames(outputs)));
     graph.RemoveDeadNodes();
+    AttachNotes(model_.notes, graph);
     return graph;
   }
 
@@ -223,7 +225,8 @@ class Importer {
     for (const int64_t index : record.outputs) {
       QMILL_ASSIGN_OR_RETURN(types.emplace_back(), OutputType(index));
     }
-    SourceNode node(record, std::move(inputs), std::move(types), builder_);
+    SourceNode node(model_, record, std::move(inputs), std::move(types),
+                    builder_);
     const Converter& converter = *converters_.Find(record);
     for (size_t i = 0; i < converter.required_inputs; ++i) {
       QMILL_REQUIRE(node.input(i) != nullptr, "input ", i, " is missing");
@@ -259,7 +262,8 @@ class Importer {
 
 absl::StatusOr<Graph> Import(const ModelFile& file, const ReadOptions& options,
                              const Registry& registry) {
-  QMILL_ASSIGN_OR_RETURN(const SourceModel model, ParseModel(file.bytes));
+  QMILL_ASSIGN_OR_RETURN(const SourceModel model,
+                         ParseModel(file.bytes, options));
   return Importer(model, registry).Run(options);
 }
 

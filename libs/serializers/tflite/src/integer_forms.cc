@@ -143,6 +143,26 @@ NodeOr Tabulated(SourceNode& node, size_t i,
        .annotations = std::move(notes)});
 }
 
+bool SuitsMicro(const SourceNode& node, size_t count) {
+  return node.IsQuantized(count) && node.output().scalar != ScalarType::kUint8;
+}
+
+NodeOr Micro(SourceNode& node, const char* op,
+             std::vector<const Node*> operands, Attributes attributes,
+             const Quantization& to) {
+  QMILL_ASSIGN_OR_RETURN(
+      const Shape shape,
+      BroadcastShapes(operands.front()->shape(), operands.back()->shape()));
+  const Shape lines = shape.empty() ? Shape{1} : shape;
+  for (const Node*& x : operands) {
+    if (x->shape() == lines) continue;
+    QMILL_ASSIGN_OR_RETURN(x, node.Op("broadcast", {x}, {{"shape", lines}}));
+  }
+  return node.Reshape(node.Add({op, std::move(operands), std::move(attributes),
+                                to.empty() ? node.output().quantization : to}),
+                      shape);
+}
+
 NodeOr IntegerClip(SourceNode& node, Range bounds) {
   if (node.quantization() != node.output().quantization) {
     return Rescaled(node,

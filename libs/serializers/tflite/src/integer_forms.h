@@ -31,6 +31,15 @@ NodeOr Tabulated(SourceNode& node, size_t i,
                  const std::function<int64_t(int64_t)>& entry,
                  Attributes notes = {});
 
+// Whether the output and the first `count` inputs are signed, of one type, and
+// quantized: what TFLite Micro's kernels take.
+bool SuitsMicro(const SourceNode& node, size_t count = 1);
+// One of the operators micro.*, on operands that broadcast. It gives the
+// output's scale, unless `to` has one.
+NodeOr Micro(SourceNode& node, const char* op,
+             std::vector<const Node*> operands, Attributes attributes = {},
+             const Quantization& to = {});
+
 // The Relu family.
 NodeOr IntegerClip(SourceNode& node, Range bounds);
 NodeOr IntegerLeakyRelu(SourceNode& node, float alpha);

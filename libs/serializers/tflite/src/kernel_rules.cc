@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "qmill/ir/arithmetic.h"
+#include "qmill/ir/rewriter.h"
 
 namespace qmill::tflite_rules {
 namespace {
@@ -65,6 +66,39 @@ std::optional<Ints> HardSwishTable(const TensorType& from,
         gate * SingleRound(x, to_output.multiplier, 15) / 32768;
     return DivideTiesAway(gated, int64_t{1} << (to_output.shift - 15));
   });
+}
+
+std::optional<Ints> MicroTable(const std::string& op, const TensorType& from,
+                               const TensorType& to, const Registry& registry) {
+  Ints stored(256);
+  std::iota(stored.begin(), stored.end(), INT8_MIN);
+  GraphBuilder builder(registry);
+  const NodeOr all = builder.Constant(
+      Tensor::FromInts({from.scalar, {256}, from.quantization}, stored));
+  const NodeOr results =
+      Folded(builder.Op(op, {all}, {}, to.quantization), builder);
+  if (!results.ok() || (*results)->scalar() != ScalarType::kInt8)
+    return std::nullopt;
+  return (*results)->constant()->ToInts();
+}
+
+TensorType SigmoidResult(const std::string& function, ScalarType type) {
+  if (type == ScalarType::kInt16)
+    return {type, {}, Quantization::PerTensor(0x1p-15)};
+  return {type,
+          {},
+          function == "tanh" ? Quantization::PerTensor(0x1p-7)
+                             : Quantization::PerTensor(0x1p-8, -128)};
+}
+
+ResizeSampling BilinearSampling(int64_t input, int64_t size, bool align_corners,
+                                bool half_pixel_centers) {
+  constexpr int64_t kOne = 1 << 10;
+  const int64_t ends = align_corners && size > 1 ? 1 : 0;
+  const int64_t gaps = size - ends;
+  const int64_t step = (kOne * (input - ends) + gaps / 2) / gaps;
+  return {input, size, step, half_pixel_centers ? step / 2 - kOne / 2 : 0,
+          kOne};
 }
 
 Ints NearestPixels(int64_t input, int64_t size, bool align_corners,

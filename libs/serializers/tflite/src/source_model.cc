@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cfloat>
 
+#include "absl/strings/str_join.h"
 #include "common/flatbuffer_limits.h"
 #include "flatbuffers/flexbuffers.h"
 
@@ -128,8 +129,8 @@ absl::StatusOr<NodeRecord> ReadNode(const schema::Model& model,
   return node;
 }
 
-absl::Status CheckSize(const schema::Model& model, absl::string_view file) {
-  const schema::Subgraph& graph = *model.subgraphs()->Get(0);
+absl::Status CheckSize(const schema::Model& model,
+                       const schema::Subgraph& graph, absl::string_view file) {
   QMILL_RETURN_IF_ERROR(CheckNodeCount(LengthOf(graph.operators())));
   int64_t bytes = 0;
   for (int64_t i = 0; i < LengthOf(graph.tensors()); ++i) {
@@ -145,12 +146,17 @@ absl::Status CheckSize(const schema::Model& model, absl::string_view file) {
     if (op.code() < LengthOf(model.codes()))
       bytes += BytesOf(model.codes()->Get(op.code())->custom_name());
   }
+  for (int64_t i = 0; i < LengthOf(model.metadata()); ++i) {
+    const schema::Metadata& entry = *model.metadata()->Get(i);
+    bytes += BytesOf(entry.name()) +
+             std::ssize(DataOf(model, entry.buffer(), file).value_or(""));
+  }
   return CheckExpansion(bytes, std::ssize(file));
 }
 
 absl::StatusOr<SourceModel> ReadSubgraph(const schema::Model& model,
+                                         const schema::Subgraph& graph,
                                          absl::string_view file) {
-  const schema::Subgraph& graph = *model.subgraphs()->Get(0);
   const int64_t tensors = LengthOf(graph.tensors());
   SourceModel source;
   for (int64_t i = 0; i < tensors; ++i) {
@@ -172,6 +178,77 @@ absl::StatusOr<SourceModel> ReadSubgraph(const schema::Model& model,
                          ReadIndices(graph.outputs(), 0, tensors));
   QMILL_REQUIRE(!source.outputs.empty(), "its graph has no outputs");
   return source;
+}
+
+// Null if the first subgraph is meant, and has no signature.
+absl::StatusOr<const schema::Signature*> ChooseSignature(
+    const schema::Model& model, const ReadOptions& options) {
+  const std::string wanted =
+      options.signature.empty() ? "serving_default" : options.signature;
+  const schema::Signature* named = nullptr;
+  const schema::Signature* first = nullptr;
+  std::vector<std::string> keys;
+  constexpr int64_t kMostSignatures = 1024;
+  for (int64_t i = std::min(LengthOf(model.signatures()), kMostSignatures);
+       i-- > 0;) {
+    const schema::Signature* signature = model.signatures()->Get(i);
+    QMILL_REQUIRE(signature->subgraph() < LengthOf(model.subgraphs()),
+                  "the file is damaged: a signature has no graph");
+    keys.insert(keys.begin(), flatbuffers::GetString(signature->key()));
+    if (keys[0] == wanted) named = signature;
+    if (signature->subgraph() == 0) first = signature;
+  }
+  if (!options.signature.empty()) {
+    if (named == nullptr) return UnknownName("signature", wanted, keys);
+    return named;
+  }
+  const schema::Signature* chosen = named != nullptr ? named : first;
+  if (keys.size() > (chosen != nullptr ? 1 : 0)) {
+    options.warn(absl::StrCat(
+        "of the signatures ", absl::StrJoin(keys, ", "), ", only '",
+        chosen != nullptr ? flatbuffers::GetString(chosen->key()) : "",
+        "' is read; --signature picks another"));
+  }
+  return chosen;
+}
+
+void ReadPortNames(const schema::Signature& signature, SourceModel& source) {
+  source.notes.signature = flatbuffers::GetString(signature.key());
+  for (const auto& [ports, names] :
+       {std::pair(signature.inputs(), &source.notes.input_names),
+        std::pair(signature.outputs(), &source.notes.output_names)}) {
+    for (int64_t i = 0;
+         i < std::min(LengthOf(ports), std::ssize(source.tensors)); ++i) {
+      const schema::NamedTensor& port = *ports->Get(i);
+      if (port.tensor() >= source.tensors.size()) continue;
+      names->emplace(source.tensors[port.tensor()].name,
+                     flatbuffers::GetString(port.name()));
+    }
+  }
+}
+
+void ReadMetadata(const schema::Model& model, absl::string_view file,
+                  const ReadOptions& options, ModelNotes& notes) {
+  // These describe the file's own operators, tensors or converter.
+  constexpr std::string_view kOutdated[] = {
+      "CONVERSION_METADATA", "OfflineMemoryAllocation",
+      "keep_stablehlo_constant", "min_runtime_version",
+      "reduced_precision_support"};
+  for (int64_t i = 0; i < LengthOf(model.metadata()); ++i) {
+    const schema::Metadata& entry = *model.metadata()->Get(i);
+    const std::string name = flatbuffers::GetString(entry.name());
+    if (std::ranges::count(kOutdated, name) > 0) continue;
+    notes.metadata[name] =
+        std::string(DataOf(model, entry.buffer(), file).value_or(""));
+  }
+  // Files that the metadata names, such as labels, follow as a zip archive.
+  constexpr size_t kZipEnd = 22;
+  if (file.size() > kZipEnd &&
+      file.substr(file.size() - kZipEnd, 4) == "PK\5\6") {
+    options.warn(
+        "the files that are packed with its metadata are left out; unzip gives "
+        "them");
+  }
 }
 
 template <typename Vector>
@@ -210,6 +287,10 @@ absl::StatusOr<TensorType> TensorRecord::ReadType() const {
   return type;
 }
 
+absl::StatusOr<Quantization> TensorRecord::ReadScales() const {
+  return ReadQuantization(table->quantization(), LengthOf(table->shape()));
+}
+
 absl::StatusOr<Tensor> TensorRecord::ReadValue() const {
   QMILL_REQUIRE(!table->is_variable(), "variables are not supported");
   QMILL_REQUIRE(table->sparsity() == nullptr,
@@ -246,7 +327,8 @@ absl::StatusOr<Attributes> NodeRecord::ReadCustomOptions() const {
   return attributes;
 }
 
-absl::StatusOr<SourceModel> ParseModel(absl::string_view bytes) {
+absl::StatusOr<SourceModel> ParseModel(absl::string_view bytes,
+                                       const ReadOptions& options) {
   const auto* data = reinterpret_cast<const uint8_t*>(bytes.data());
   QMILL_REQUIRE(bytes.size() >= 8 && schema::ModelBufferHasIdentifier(data),
                 "this is not a TFLite file");
@@ -259,9 +341,15 @@ absl::StatusOr<SourceModel> ParseModel(absl::string_view bytes) {
                 kFormatVersion);
   QMILL_REQUIRE(LengthOf(model.subgraphs()) > 0,
                 "the file is damaged: it has no graph");
-  QMILL_RETURN_IF_ERROR(CheckSize(model, bytes));
-  absl::StatusOr<SourceModel> source = ReadSubgraph(model, bytes);
+  QMILL_ASSIGN_OR_RETURN(const schema::Signature* signature,
+                         ChooseSignature(model, options));
+  const schema::Subgraph& graph =
+      *model.subgraphs()->Get(signature != nullptr ? signature->subgraph() : 0);
+  QMILL_RETURN_IF_ERROR(CheckSize(model, graph, bytes));
+  absl::StatusOr<SourceModel> source = ReadSubgraph(model, graph, bytes);
   if (!source.ok()) return InContext(source.status(), "the file is damaged");
+  if (signature != nullptr) ReadPortNames(*signature, *source);
+  ReadMetadata(model, bytes, options, source->notes);
   return source;
 }
 

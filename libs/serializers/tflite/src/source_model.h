@@ -6,9 +6,11 @@
 #include <vector>
 
 #include "qmill/ir/attribute.h"
+#include "qmill/ir/format.h"
+#include "qmill/ir/model_notes.h"
 #include "tflite_generated.h"
 
-// The main subgraph of a TFLite file, with every index checked. It points into
+// One subgraph of a TFLite file, with every index checked. It points into
 // the bytes of the file.
 namespace qmill::tflite_import {
 
@@ -36,6 +38,8 @@ struct TensorRecord {
   // and 16-bit integers keep their scales: no operator reads those of a bias.
   absl::StatusOr<TensorType> ReadType() const;
   absl::StatusOr<Tensor> ReadValue() const;
+  // Of any integer type.
+  absl::StatusOr<Quantization> ReadScales() const;
 };
 
 struct NodeRecord {
@@ -54,9 +58,12 @@ struct SourceModel {
   std::vector<NodeRecord> nodes;
   Ints inputs;
   Ints outputs;
+  ModelNotes notes;
 };
 
-absl::StatusOr<SourceModel> ParseModel(absl::string_view bytes);
+// The subgraph of `options.signature`, or else the default one.
+absl::StatusOr<SourceModel> ParseModel(absl::string_view bytes,
+                                       const ReadOptions& options);
 
 }  // namespace qmill::tflite_import
 

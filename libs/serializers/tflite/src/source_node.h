@@ -20,14 +20,22 @@ inline bool HasScale(const TensorType& type) {
 class SourceNode {
  public:
   // An input that is left out is null.
-  SourceNode(const NodeRecord& record, std::vector<const Node*> inputs,
-             std::vector<TensorType> outputs, GraphBuilder& builder)
-      : record_(record),
+  SourceNode(const SourceModel& model, const NodeRecord& record,
+             std::vector<const Node*> inputs, std::vector<TensorType> outputs,
+             GraphBuilder& builder)
+      : model_(model),
+        record_(record),
         inputs_(std::move(inputs)),
         outputs_(std::move(outputs)),
         builder_(builder) {}
 
   const NodeRecord& record() const { return record_; }
+  SourceNode With(std::vector<const Node*> inputs) const {
+    return {model_, record_, std::move(inputs), outputs_, builder_};
+  }
+  const TensorRecord& tensor(int64_t index) const {
+    return model_.tensors[index];
+  }
   // A table of defaults, if the operator has none of this kind.
   template <typename Table>
   const Table& options() const {
@@ -89,6 +97,7 @@ class SourceNode {
  private:
   static const void* EmptyTable();
 
+  const SourceModel& model_;
   const NodeRecord& record_;
   std::vector<const Node*> inputs_;
   std::vector<TensorType> outputs_;
@@ -112,6 +121,7 @@ struct Converter {
 };
 using Converters = std::map<std::string, Converter>;
 
+void AddDetectionConverter(Converters& converters);
 void AddLayerConverters(Converters& converters);
 void AddMathConverters(Converters& converters);
 void AddReductionConverters(Converters& converters);

@@ -39,6 +39,11 @@ Value ToOuter(Emitter& e, Value x, const TensorType& type) {
   return type.scalar == kUint8 ? e.Recenter(x, 0, kUint8, 128) : x;
 }
 
+bool TakesPool(const Node& node) {
+  const Window window = Window::Of(node);
+  return window.rows.span() * window.columns.span() == window.taps();
+}
+
 class Walker {
  public:
   Walker(Version version, const WriteMessages& messages)
@@ -222,6 +227,19 @@ class Walker {
                                 " and any other such tensors are int32"));
   }
 
+  // The most of dilation times kernel, over the axes of a convolution.
+  static int64_t ReachOf(const Operator& op, const Block& block) {
+    if (!op.op.ends_with("CONV2D")) return 0;
+    const Shape& weights =
+        std::ranges::find(block.tensors, op.inputs[1], &Declaration::name)
+            ->type.shape;
+    Ints dilation = op.Get<Ints>("dilation");
+    dilation.resize(2, 1);
+    const size_t first = op.op == "DEPTHWISE_CONV2D" ? 0 : 1;
+    return std::max(dilation[0] * weights[first],
+                    dilation[1] * weights[first + 1]);
+  }
+
   void WarnOfLevel() const {
     for (const Block& block : program_.blocks) {
       for (const Declaration& tensor : block.tensors) {
@@ -231,6 +249,11 @@ class Walker {
                                            ", which is beyond TOSA level 8K"));
       }
       for (const Operator& op : block.operators) {
+        if (ReachOf(op, block) > kLevelWindow) {
+          return messages_.warn(absl::StrCat(
+              op.origin,
+              ": its dilation times its kernel is beyond TOSA level 8K"));
+        }
         for (const char* key : {"kernel", "stride", "dilation", "pad"}) {
           for (const int64_t size : op.Get<Ints>(key)) {
             if (size <= kLevelWindow) continue;
@@ -246,7 +269,9 @@ class Walker {
   const WriteMessages& messages_;
   Converters converters_;
   const Limits limits_ = {
+      {"avg_pool", TakesPool},
       {"conv2d_transpose", TakesTransposedConv},
+      {"max_pool", TakesPool},
       {"instance_norm", TakesNorm},
       {"layer_norm", TakesNorm},
       {"rms_norm", TakesNorm},

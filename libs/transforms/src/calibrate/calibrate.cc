@@ -145,7 +145,7 @@ void NoteRanges(const Statistics& statistics, const Options& options,
 
 absl::StatusOr<bool> Calibrate(Graph& graph, const Options& options,
                                PassContext& context) {
-  if (IsQuantized(graph)) return false;
+  if (IsWhollyQuantized(graph, context)) return false;
   QMILL_REQUIRE(
       options.Float("percentile") > 50 && options.Float("percentile") <= 100,
       "'percentile' must be above 50 and at most 100");

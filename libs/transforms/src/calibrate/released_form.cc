@@ -14,11 +14,12 @@ namespace qmill {
 namespace {
 
 // Of the first release's operators, those that can be decomposed, and those
-// that it recognized. These lists never change.
+// that it recognized.
 constexpr char kComposites[] =
     " batch_norm celu cosh elu expm1 gelu gelu_tanh hard_sigmoid hard_swish "
     "layer_norm leaky_relu log1p log_softmax mish prelu reciprocal resize selu "
-    "shrink sign silu sinh softmax softplus softsign tan thresholded_relu ";
+    "shrink sign silu sinh softmax softplus softsign tan thresholded_relu "
+    "avg_pool max_pool gather_elements gather_nd scatter_elements scatter_nd ";
 constexpr char kRecognized[] = " gelu gelu_tanh hard_swish layer_norm silu ";
 
 bool IsListed(const char* list, const OpDef& op) {

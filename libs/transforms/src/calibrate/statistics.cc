@@ -15,6 +15,18 @@
 namespace qmill {
 namespace {
 
+// An earlier pass may have given an input the scale that the model came with.
+std::vector<Tensor> InputsFor(const Graph& graph, const Batch& batch) {
+  std::vector<Tensor> inputs = batch.inputs;
+  for (size_t i = 0; i < std::min(inputs.size(), graph.inputs().size()); ++i) {
+    const TensorType& type = graph.inputs()[i]->tensor();
+    if (IsFloat(inputs[i].scalar()) && !type.quantization.empty() &&
+        inputs[i].shape() == type.shape)
+      inputs[i] = Tensor::FromReal(type, inputs[i].ToFloats());
+  }
+  return inputs;
+}
+
 // A longer last axis counts as one channel.
 constexpr int64_t kMostChannels = 1 << 14;
 constexpr double kAverageMomentum = 0.9;
@@ -131,7 +143,8 @@ class Gatherer {
         *context_.data, context_.data->size(), std::ssize(workers_),
         [&](int worker, int64_t, const Batch& batch) {
           return executors[worker]->Run(
-              batch.inputs, [&](const Node& node, const Tensor& value) {
+              InputsFor(graph_, batch),
+              [&](const Node& node, const Tensor& value) {
                 Observe(node, value, workers_[worker]);
               });
         },

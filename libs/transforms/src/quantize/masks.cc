@@ -107,7 +107,7 @@ NodeOr BoundMask(const Node& softmax, Rewriter& rewriter) {
 
 // Integers have no NaN to guard against, if calibration saw none.
 NodeOr DropNanGuard(const Node& node, Rewriter&) {
-  const Node& x = WithoutNanGuard(node);
+  const Node& x = *WithoutNanGuard(node);
   const std::optional<Range> seen = &x != &node ? Observed(x) : std::nullopt;
   return seen && std::isfinite(seen->min) && x.op().Find<QuantRule>() != nullptr
              ? &x

@@ -97,8 +97,9 @@ class Quantizer {
     const bool wide = IsWide(made.node->scalar());
     std::optional<Requantization> stage = made.folded;
     if (!stage) {
-      const int64_t divisor =
-          wide && plan.rule->divisor ? plan.rule->divisor(value) : 1;
+      const int64_t divisor = wide && plan.rule != nullptr && plan.rule->divisor
+                                  ? plan.rule->divisor(value)
+                                  : 1;
       QMILL_ASSIGN_OR_RETURN(
           stage, Requantization::Between(made.node->tensor(), type,
                                          plan.scheme.method, divisor));
@@ -256,7 +257,34 @@ class Quantizer {
                : stored;
   }
 
+  // A conversion that the model came with lies between integers now, if the
+  // layer beside it has become one. Null for any other node.
+  NodeOr BuildConversion(const Node& node) {
+    if (!node.op().Has(kConverts) || node.operands().size() != 1)
+      return nullptr;
+    const Node* x = values_[node.operand(0).index()].node;
+    const auto is_activation = [](const TensorType& type) {
+      return IsWide(type.scalar) ? !type.quantization.empty()
+                                 : type.quantization.scales.size() == 1;
+    };
+    if (x->constant() != nullptr || !is_activation(x->tensor())) return nullptr;
+    if (node.Is("dequantize") && IsConvertible(node)) {
+      // A sum that only floats read is not narrowed for them.
+      const bool is_wanted = std::ranges::any_of(
+          plan_[node].users,
+          [&](const Node* user) { return plan_[*user].rule != nullptr; });
+      return is_wanted || plan_.integer_io ? x : nullptr;
+    }
+    if (!IsConvertible(node.operand(0)) || !IsNarrow(node.scalar()) ||
+        !is_activation(node.tensor()) || node.Int("bits") != 0)
+      return nullptr;
+    return In(node.tensor(), node.operand(0));
+  }
+
   NodeOr Build(const Node& node) {
+    if (NodeOr conversion = BuildConversion(node);
+        !conversion.ok() || *conversion != nullptr)
+      return conversion;
     const NodePlan& plan = plan_[node];
     NodeSpec spec = node.spec();
     spec.annotations.erase(kChannelsAnnotation);
@@ -344,9 +372,24 @@ bool KeepsActivationsInFloat(const Options& options) {
          std::ranges::all_of(options.Records("overrides"), keeps);
 }
 
+// Of a model that came with some scales. Those stay, so nothing is searched
+// for.
+absl::StatusOr<bool> QuantizeTheRest(Graph& graph, const Options& options,
+                                     PassContext& context) {
+  const bool is_calibrated =
+      std::ranges::any_of(graph.nodes(), [](const Node* node) {
+        return node->Annotation<Floats>(annotation::kRange) != nullptr;
+      });
+  if (!is_calibrated) return false;
+  QMILL_ASSIGN_OR_RETURN(const Graph prepared, PrepareToQuantize(graph));
+  QMILL_ASSIGN_OR_RETURN(graph, QuantizeGraph(prepared, options, {}, context));
+  return true;
+}
+
 absl::StatusOr<bool> Quantize(Graph& graph, const Options& options,
                               PassContext& context) {
-  if (IsQuantized(graph)) return false;
+  if (IsWhollyQuantized(graph, context)) return false;
+  if (IsQuantized(graph)) return QuantizeTheRest(graph, options, context);
   if (options.Bool("rotate"))
     QMILL_RETURN_IF_ERROR(RotateCalibrated(graph, context));
   if (options.Has("sound_db") || options.Bool("check_fit")) {
@@ -376,6 +419,23 @@ absl::StatusOr<bool> Quantize(Graph& graph, const Options& options,
 }
 
 }  // namespace
+
+bool IsWhollyQuantized(const Graph& graph, const PassContext& context) {
+  const auto is_left_over = [](const Node* node) {
+    return !node->type().is_tuple() && node->scalar() == ScalarType::kFloat32 &&
+           node->status() != NodeStatus::kQuantized &&
+           !node->op().Has(kStructural) && !node->op().Has(kMovesData) &&
+           !node->op().Has(kConverts);
+  };
+  const auto was_chosen = [](const Node* node) {
+    return node->Annotation<std::string>(annotation::kWhyFloat) != nullptr ||
+           node->Is(Structure::kRegion);
+  };
+  return IsQuantized(graph) &&
+         (context.data == nullptr ||
+          std::ranges::any_of(graph.nodes(), was_chosen) ||
+          std::ranges::none_of(graph.nodes(), is_left_over));
+}
 
 absl::StatusOr<bool> OpenToQuantize(Graph& graph) {
   return LegalizeWherePossible(graph, [](const Node& node) -> absl::Status {

@@ -21,6 +21,10 @@ absl::StatusOr<Graph> QuantizeGraph(const Graph& prepared,
                                     absl::Span<const Options> overrides,
                                     PassContext& context);
 
+// Whether `quantize` has nothing to do: the graph is quantized, and either no
+// float layer is left that its author did not choose, or there is no data.
+bool IsWhollyQuantized(const Graph& graph, const PassContext& context);
+
 }  // namespace qmill
 
 #endif  // QMILL_TRANSFORMS_QUANTIZE_QUANTIZE_H_

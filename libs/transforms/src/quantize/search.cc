@@ -309,8 +309,8 @@ class Search {
     for (size_t i = 0; i < layers_.size(); ++i) {
       if (layers_[i].crest > 0) calmest.push_back(i);
     }
-    std::ranges::stable_sort(calmest, {},
-                             [&](size_t i) { return layers_[i].crest; });
+    std::ranges::sort(calmest, {},
+                      [&](size_t i) { return std::pair(layers_[i].crest, i); });
     if (calmest.empty() || !goal_.IsMetBy(best.score, kEaseDb)) return best;
     for (const size_t quarters : {4, 3, 2}) {
       Choice choice = best.choice;

@@ -2,6 +2,7 @@
 #define QMILL_ANALYSIS_EVALUATION_H_
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <utility>
@@ -56,6 +57,14 @@ using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
 // after them the tensors of the nodes whose name or source name matches `glob`.
 QMILL_API absl::StatusOr<NamedTensors> CollectOutputs(
     const Runnable& model, DataSource& data, const std::string& glob = "");
+
+// The same, batch by batch. `rows` continue those of the same name, and last
+// only as long as the call.
+using RowSink =
+    std::function<absl::Status(const std::string& name, const Tensor& rows)>;
+QMILL_API absl::Status StreamOutputs(const Runnable& model, DataSource& data,
+                                     const std::string& glob,
+                                     const RowSink& sink);
 
 }  // namespace qmill
 

@@ -82,7 +82,7 @@ constexpr Element kQuadElement = Element::kInt8;
 
 struct QuadSteps : PlainSums<int32_t> {
   static HWY_INLINE void Add(IntVector x, IntVector weights, Sum& sum) {
-    asm(".arch armv8.2-a+crypto+dotprod\n sdot %0.4s, %1.16b, %2.16b"
+    asm(".arch_extension dotprod\n sdot %0.4s, %1.16b, %2.16b"
         : "+w"(sum.raw)
         : "w"(x.raw), "w"(weights.raw));
   }

@@ -2,6 +2,7 @@
 #define QMILL_IR_FILE_H_
 
 #include <filesystem>
+#include <functional>
 #include <string>
 
 #include "qmill/ir/limits.h"
@@ -27,6 +28,22 @@ struct OutputFile {
 // The same for files that belong together: none is renamed until all are
 // written.
 QMILL_API absl::Status WriteFiles(absl::Span<const OutputFile> files);
+
+// False if the bytes could not be written.
+using ByteSink = std::function<bool(absl::string_view bytes)>;
+// Hands all of a file to the sink. False, with errno set, if that fails.
+using Filler = std::function<bool(const ByteSink&)>;
+
+// WriteFile, for a file that is not in memory at once.
+QMILL_API absl::Status WriteFileInParts(const std::filesystem::path& path,
+                                        const Filler& fill);
+
+// Whether WriteFile could start on that path. It changes nothing there.
+QMILL_API absl::Status CheckWritable(const std::filesystem::path& path);
+
+// Removes the unfinished files of writes in progress. It is safe in the handler
+// of a signal that ends the process.
+QMILL_API void RemoveDrafts();
 
 // In lower case, with its dot.
 QMILL_API std::string ExtensionOf(const std::filesystem::path& path);

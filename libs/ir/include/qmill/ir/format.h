@@ -22,6 +22,13 @@ struct ReadOptions {
   std::function<absl::Status(const std::string& name)> load_plugin;
   // Told of the bytes that the model keeps in other files. It may be null.
   std::function<void(int64_t bytes)> on_external_data;
+  // Which of a TFLite file's signatures to read, if not its default.
+  std::string signature;
+  // The most rows that a non-maximum suppression of ONNX gives.
+  int64_t max_detections = 1000;
+  // Told of what is assumed, or left out.
+  std::function<void(absl::string_view message)> warn = [](absl::string_view) {
+  };
 };
 
 struct ModelFile {

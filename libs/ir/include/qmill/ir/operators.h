@@ -99,7 +99,7 @@ struct RowScale {
 };
 
 // x, if the node is x with zeros in place of its NaNs; else the node.
-QMILL_API const Node& WithoutNanGuard(const Node& node);
+QMILL_API const Node* WithoutNanGuard(const Node& node);
 
 // What a `mean` divides by: its count, or 1 if it stands for a sum. It is 1 for
 // any other node.

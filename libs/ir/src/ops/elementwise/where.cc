@@ -47,8 +47,8 @@ absl::Status EvaluateWhere(const Node&, Inputs in, Outputs out) {
 
 }  // namespace
 
-const Node& WithoutNanGuard(const Node& node) {
-  if (!node.Is("where")) return node;
+const Node* WithoutNanGuard(const Node& node) {
+  if (!node.Is("where")) return &node;
   const Node* test = &node.operand(0);
   const bool negates =
       test->Is("bitwise_xor") && ScalarValue(test->operand(1)) == 1;
@@ -58,7 +58,7 @@ const Node& WithoutNanGuard(const Node& node) {
                       test->operands() == Operands{&x, &x} &&
                       ScalarValue(node.operand(negates ? 1 : 2)) == 0 &&
                       x.type() == node.type();
-  return guards ? x : node;
+  return guards ? &x : &node;
 }
 
 void AddWhere(Registrar& registrar) {

@@ -505,7 +505,7 @@ class Finder {
 };
 
 NodeOr FindAttention(const Node& end, Rewriter& rewriter) {
-  const Node& weights = WithoutNanGuard(end.operand(0));
+  const Node& weights = *WithoutNanGuard(end.operand(0));
   if (!weights.Is("softmax") || !weights.spec().quantization.empty() ||
       IsHalfFloat(weights.scalar()))
     return nullptr;

@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 
-#include "ops/common.h"
+#include "ops/pieces.h"
 
 namespace qmill {
 namespace {
@@ -154,6 +155,81 @@ absl::Status EvaluateScatter(Addressing addressing, const Node& node, Inputs in,
   return absl::OkStatus();
 }
 
+NodeOr IntList(const Ints& values, Shape shape, GraphBuilder& builder) {
+  return builder.Constant(
+      Tensor::FromInts({ScalarType::kInt32, std::move(shape)}, values));
+}
+
+// A `gather` of rows of x. A row's number is linear in the indices, so locating
+// zeros gives its constant part.
+NodeOr DecomposeGather(Addressing addressing, const Node& node,
+                       GraphBuilder& builder) {
+  const Node& x = node.operand(0);
+  const Node& indices = node.operand(1);
+  if (node.tensor().elements() == 0 || x.tensor().elements() > INT32_MAX ||
+      indices.tensor().elements() > kMaxConstantGrowth)
+    return nullptr;
+  const Tensor* fixed = indices.constant();
+  absl::StatusOr<Blocks> blocks = addressing.locate(
+      node, fixed ? fixed->ToInts() : Ints(indices.tensor().elements()));
+  if (!blocks.ok()) return nullptr;
+  for (int64_t& start : blocks->starts) start /= blocks->length;
+  const Pieces p(builder);
+  const int64_t count = std::ssize(blocks->starts);
+  NodeOr rows = IntList(blocks->starts, {count}, builder);
+  const int64_t depth = fixed ? 0 : indices.tensor().elements() / count;
+  const NodeOr columns =
+      p.Reshape(p("cast", {&indices}, {{"to", "int32"}}),
+                {count, indices.tensor().elements() / count});
+  for (int64_t d = 0; d < depth; ++d) {
+    const int64_t axis = node.Int("axis") + node.Int("batch_axes") + d;
+    const NodeOr index = p.Reshape(p.Slice(columns, 1, d, 1), {count});
+    const NodeOr is_negative =
+        p("cast", {p("less", {index, IntList({0}, {}, builder)})},
+          {{"to", "int32"}});
+    const NodeOr from_start =
+        p("add", {index, p("mul", {is_negative,
+                                   IntList({x.shape()[axis]}, {}, builder)})});
+    const int64_t step = DenseStrides(x.shape())[axis] / blocks->length;
+    rows =
+        p("add", {rows, p("mul", {from_start, IntList({step}, {}, builder)})});
+  }
+  const NodeOr table =
+      p.Reshape(&x, {x.tensor().elements() / blocks->length, blocks->length});
+  return builder.Op("reshape", {p("gather", {table, rows}, {{"axis", 0}})},
+                    {{"shape", node.shape()}}, node.spec().quantization);
+}
+
+// With constant indices, each element comes from a known place of x or of the
+// updates.
+NodeOr DecomposeScatter(Addressing addressing, const Node& node,
+                        GraphBuilder& builder) {
+  const Tensor* indices = node.operand(1).constant();
+  const int64_t kept = node.tensor().elements();
+  if (indices == nullptr || node.String("reduction") != "none" || kept == 0 ||
+      kept > kMaxConstantGrowth || node.operand(2).tensor().elements() == 0)
+    return nullptr;
+  const absl::StatusOr<Blocks> blocks =
+      addressing.locate(node, indices->ToInts());
+  if (!blocks.ok()) return nullptr;
+  const int64_t length = blocks->length;
+  Ints rows(kept / length);
+  std::iota(rows.begin(), rows.end(), 0);
+  int64_t next = std::ssize(rows);
+  for (const int64_t start : blocks->starts) rows[start / length] = next++;
+  const Pieces p(builder);
+  const NodeOr both =
+      p("concat",
+        {p.Reshape(&node.operand(0), {kept / length, length}),
+         p.Reshape(&node.operand(2), {std::ssize(blocks->starts), length})},
+        {{"axis", 0}});
+  return builder.Op(
+      "reshape",
+      {p("gather", {both, IntList(rows, {kept / length}, builder)},
+         {{"axis", 0}})},
+      {{"shape", node.shape()}}, node.spec().quantization);
+}
+
 OpDef& AddGather(Registrar& registrar, const char* name,
                  Addressing addressing) {
   return registrar.AddOp(name)
@@ -162,6 +238,7 @@ OpDef& AddGather(Registrar& registrar, const char* name,
       .Traits(kPure | kMovesData)
       .Infer(std::bind_front(InferGather, addressing))
       .Attach(Evaluate{std::bind_front(EvaluateGather, addressing)})
+      .Attach(Decompose{std::bind_front(DecomposeGather, addressing)})
       .Attach(QuantRule::KeepParameters());
 }
 
@@ -174,7 +251,8 @@ OpDef& AddScatter(Registrar& registrar, const char* name,
       .Attr("reduction", "none")
       .Traits(kPure)
       .Infer(std::bind_front(InferScatter, addressing))
-      .Attach(Evaluate{std::bind_front(EvaluateScatter, addressing)});
+      .Attach(Evaluate{std::bind_front(EvaluateScatter, addressing)})
+      .Attach(Decompose{std::bind_front(DecomposeScatter, addressing)});
 }
 
 }  // namespace

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "ops/common.h"
+#include "ops/pieces.h"
 
 namespace qmill {
 namespace {
@@ -81,6 +81,47 @@ NodeOr GlobalPoolToMean(const Node& node, Rewriter& rewriter) {
   return rewriter.Op("mean", {&node.operand(0)}, {{"axes", Ints{1, 2}}});
 }
 
+// Each tap of the window is a strided slice. An integer sum would have no room.
+NodeOr DecomposePool(bool averages, const Node& node, GraphBuilder& builder) {
+  constexpr int64_t kMostTaps = 64;
+  const Window window = Window::Of(node);
+  const auto& [rows, columns] = window;
+  const bool is_float = IsFloat(node.scalar());
+  if ((averages && !is_float) || window.taps() > kMostTaps ||
+      node.tensor().elements() == 0 || !node.spec().quantization.empty() ||
+      (!averages && rows.dilation * columns.dilation == 1))
+    return nullptr;
+  const Pieces p(builder);
+  const auto fold = [&](const NodeOr& x, float fill) {
+    const NodeOr padded =
+        p("pad", {x},
+          {{"before", Ints{0, rows.leading_pad, columns.leading_pad, 0}},
+           {"after", Ints{0, rows.trailing_pad, columns.trailing_pad, 0}},
+           {"fill", Tensor::FromFloats({node.scalar()}, {fill})}});
+    NodeOr result = nullptr;
+    for (int64_t tap = 0; tap < window.taps(); ++tap) {
+      const NodeOr part =
+          p.Slice(p.Slice(padded, 1, tap / columns.kernel * rows.dilation,
+                          rows.output(), rows.stride),
+                  2, tap % columns.kernel * columns.dilation, columns.output(),
+                  columns.stride);
+      result =
+          tap == 0 ? part : p(averages ? "add" : "maximum", {result, part});
+    }
+    return result;
+  };
+  if (!averages) return fold(&node.operand(0), -INFINITY);
+  const NodeOr counts = fold(
+      p("broadcast", {1.0}, {{"shape", Ints{1, rows.input, columns.input, 1}}}),
+      0);
+  return p("mul", {fold(&node.operand(0), 0),
+                   p("div", {1.0, p.Clip(counts, {1, HUGE_VAL})})});
+}
+
+std::optional<NodeSpec> FloatAverage(const Node& node) {
+  return NodeSpec{.op = "avg_pool", .attributes = node.spec().attributes};
+}
+
 OpDef& AddPool(Registrar& registrar, const char* name) {
   return AddWindowAttributes(registrar.AddOp(name))
       .Input("x")
@@ -96,10 +137,13 @@ OpDef& AddPool(Registrar& registrar, const char* name) {
 void AddPoolingOps(Registrar& registrar) {
   AddPool(registrar, "max_pool")
       .Summary("The largest value under each window of NHWC")
-      .Attach(Evaluate{EvaluatePool<Largest>});
+      .Attach(Evaluate{EvaluatePool<Largest>})
+      .Attach(Decompose{std::bind_front(DecomposePool, false)});
   AddPool(registrar, "avg_pool")
       .Summary("The average under each window of NHWC, not counting padding")
       .Attach(Evaluate{EvaluatePool<Average>})
+      .Attach(Decompose{std::bind_front(DecomposePool, true)})
+      .Attach(FloatForm{FloatAverage})
       .Attach(Simplification{GlobalPoolToMean});
 }
 

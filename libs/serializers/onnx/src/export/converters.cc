@@ -222,7 +222,7 @@ Result Clip(const Node& node, GraphWriter& writer) {
       x.layout};
 }
 
-Result Windowed(const char* op, const Node& node, GraphWriter& writer) {
+Attributes WindowAttributes(const Node& node) {
   const auto [rows, columns] = Window::Of(node);
   Attributes attributes = {
       {"kernel_shape", Ints{rows.kernel, columns.kernel}},
@@ -232,14 +232,52 @@ Result Windowed(const char* op, const Node& node, GraphWriter& writer) {
   if (rows.dilation * columns.dilation > 1) {
     attributes["dilations"] = Ints{rows.dilation, columns.dilation};
   }
+  return attributes;
+}
+
+Result Windowed(const char* op, const Node& node, GraphWriter& writer) {
+  Attributes attributes = WindowAttributes(node);
   std::vector<TensorId> inputs = {
       writer.Real(node.operand(0), ChannelsFirst())};
   if (node.operands().size() > 1) {
     attributes["group"] = node.Int("groups");
-    inputs.push_back(writer.Real(node.operand(1), ChannelsFirst()));
+    inputs.push_back(writer.Weights(node.operand(1), ChannelsFirst()));
     inputs.push_back(writer.Real(node.operand(2)));
   }
   return Value{writer.Op(op, inputs, std::move(attributes)), ChannelsFirst()};
+}
+
+// ONNX Runtime's integer pool has no dilation, and it fails to load one that
+// has. That is written as a sum over a count.
+Result AveragePool(const Node& node, GraphWriter& writer) {
+  Attributes attributes = WindowAttributes(node);
+  if (!attributes.contains("dilations"))
+    return Windowed("AveragePool", node, writer);
+  const Window window = Window::Of(node);
+  const auto filled = [&](const Shape& shape,
+                          const std::vector<float>& values) {
+    return writer.Constant(Tensor::FromFloats({.shape = shape}, values));
+  };
+  const int64_t channels = node.tensor().channels();
+  attributes["group"] = channels;
+  TensorId y = writer.Op(
+      "Conv",
+      {writer.Real(node.operand(0), ChannelsFirst()),
+       filled({channels, 1, window.rows.kernel, window.columns.kernel},
+              std::vector<float>(channels * window.taps(), 1))},
+      std::move(attributes));
+  for (const WindowAxis* axis : {&window.rows, &window.columns}) {
+    std::vector<float> counts(axis->output());
+    for (int64_t i = 0; i < axis->output(); ++i) {
+      for (int64_t k = 0; k < axis->kernel; ++k)
+        counts[i] += axis->Inside(axis->Source(i, k)) ? 1 : 0;
+      counts[i] = std::max(counts[i], 1.0F);
+    }
+    Shape shape = {axis->output()};
+    if (axis == &window.rows) shape.push_back(1);
+    y = writer.Op("Div", {y, filled(shape, counts)});
+  }
+  return Value{y, ChannelsFirst()};
 }
 
 // The scales of ONNX's weights lie along the filters of one group.
@@ -257,7 +295,7 @@ Result ConvTranspose(const Node& node, GraphWriter& writer) {
                       std::max<int64_t>(-columns.trailing_pad, 0)};
   return Value{writer.Op("ConvTranspose",
                          {writer.Real(node.operand(0), ChannelsFirst()),
-                          writer.Real(node.operand(1), {3, 0, 1, 2}),
+                          writer.Weights(node.operand(1), {3, 0, 1, 2}),
                           writer.Real(node.operand(2))},
                          {{"strides", Ints{rows.stride, columns.stride}},
                           {"dilations", Ints{rows.dilation, columns.dilation}},
@@ -272,12 +310,13 @@ Result Dense(const Node& node, GraphWriter& writer) {
   const TensorId x = writer.Real(node.operand(0));
   const TensorId bias = writer.Real(node.operand(2));
   if (node.tensor().rank() == 2) {
-    return Value{writer.Op("Gemm", {x, writer.Real(node.operand(1)), bias},
-                           {{"transB", 1}}),
-                 Plain(node)};
+    return Value{
+        writer.Op("Gemm", {x, writer.Weights(node.operand(1), {0, 1}), bias},
+                  {{"transB", 1}}),
+        Plain(node)};
   }
   const TensorId product =
-      writer.Op("MatMul", {x, writer.Real(node.operand(1), {1, 0})});
+      writer.Op("MatMul", {x, writer.Weights(node.operand(1), {1, 0})});
   return Value{writer.Op("Add", {product, bias}), Plain(node)};
 }
 
@@ -298,6 +337,7 @@ Value InOrder(const char* op, const Node& node, GraphWriter& writer,
 Converter Same(const char* op) {
   return [op](const Node& node, GraphWriter& writer) {
     Attributes attributes = node.spec().attributes;
+    if (node.String("reduction") == "none") attributes.erase("reduction");
     if (attributes.erase("batch_axes") > 0)
       attributes["batch_dims"] = node.Int("batch_axes");
     return InOrder(op, node, writer, std::move(attributes));
@@ -471,6 +511,24 @@ Result GridSample(const Node& node, GraphWriter& writer) {
                ChannelsFirst()};
 }
 
+Result NonMaxSuppression(const Node& node, GraphWriter& writer) {
+  const int64_t rows = node.shape()[0];
+  const TensorId kept =
+      writer.Op("NonMaxSuppression",
+                {writer.Real(node.operand(0)), writer.Real(node.operand(1)),
+                 writer.Int64s({node.Int("per_class")}),
+                 writer.Reshape(writer.Float(node.Float("overlap")), {1}),
+                 writer.Reshape(writer.Float(node.Float("floor")), {1})});
+  const TensorId padded = writer.Op(
+      "Concat",
+      {kept,
+       writer.Constant(Tensor::FromInts(node.tensor(), Ints(3 * rows, -1)))},
+      {{"axis", 0}});
+  return Value{
+      writer.Op("Slice", {padded, writer.Int64s({0}), writer.Int64s({rows})}),
+      Plain(node)};
+}
+
 Converter As(Result (*family)(const char*, const Node&, GraphWriter&),
              const char* op) {
   return std::bind_front(family, op);
@@ -484,7 +542,7 @@ Converters AllConverters() {
       {"arg_max", As(AlongAxis, "ArgMax")},
       {"arg_min", As(AlongAxis, "ArgMin")},
       {"arg_top_k", TopK},
-      {"avg_pool", As(Windowed, "AveragePool")},
+      {"avg_pool", AveragePool},
       {"bitwise_and", Bitwise("And", "BitwiseAnd")},
       {"bitwise_or", Bitwise("Or", "BitwiseOr")},
       {"bitwise_xor", Bitwise("Xor", "BitwiseXor")},
@@ -513,6 +571,7 @@ Converters AllConverters() {
       {"minimum", Elementwise("Min")},
       {"mod", Mod},
       {"mul", Elementwise("Mul")},
+      {"non_max_suppression", NonMaxSuppression},
       {"pad", Pad},
       {"pow", Elementwise("Pow")},
       {"prelu", Prelu},

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "qmill/ir/file.h"
+#include "qmill/ir/model_notes.h"
 
 namespace qmill::onnx_export {
 namespace {
@@ -53,6 +54,23 @@ absl::Status CheckStorable(const std::vector<TensorType>& types) {
                   "; cut the model at a requantized tensor with --outputs");
   }
   return absl::OkStatus();
+}
+
+// ONNX Runtime turns a MatMul and an Add into a Gemm between reshapes, with
+// conversions that it then rejects. So integer layers are written as that Gemm.
+NodeOr AsMatrixLayer(const Node& node, Rewriter& rewriter) {
+  const Node& layer = node.Is("requantize") ? node.operand(0) : node;
+  if (!layer.Is("dense") || layer.tensor().rank() == 2 ||
+      !IsNarrow(node.scalar()) || node.tensor().elements() == 0)
+    return nullptr;
+  NodeSpec spec = Rewriter::Like(layer);
+  if (&layer != &node) Requantization::Of(node)->AttachTo(spec);
+  const int64_t rows = node.tensor().elements() / node.tensor().channels();
+  QMILL_ASSIGN_OR_RETURN(
+      spec.operands[0],
+      rewriter.Reshape(spec.operands[0],
+                       {rows, spec.operands[0]->tensor().channels()}));
+  return rewriter.Reshape(rewriter.Add(std::move(spec)), node.shape());
 }
 
 bool IsWritable(const Converters& converters, const Limits& limits,
@@ -184,6 +202,23 @@ TensorId GraphWriter::RealConstant(const Tensor& value, const Layout& layout) {
   std::ranges::fill(zero_points, 0);
   return Convert("DequantizeLinear", Constant(Tensor::FromInts(type, steps)),
                  type, plain);
+}
+
+// On x86 without VNNI, the kernels of ONNX Runtime and OpenVINO for int8
+// weights saturate. Those for uint8 do not.
+TensorId GraphWriter::Weights(const Node& node, const Layout& layout) {
+  if (!model_.shifts_weights || node.constant() == nullptr ||
+      node.scalar() != ScalarType::kInt8 || !IsEncoded(node.tensor()))
+    return Real(node, layout);
+  const auto [it, is_new] = weights_.try_emplace({&node, layout});
+  if (!is_new) return it->second;
+  TensorType type = node.tensor();
+  type.scalar = ScalarType::kUint8;
+  for (int64_t& zero_point : type.quantization.zero_points) zero_point += 128;
+  Tensor shifted = node.constant()->Clone().View(type);
+  for (int64_t i = 0; i < shifted.size(); ++i)
+    shifted.mutable_data<uint8_t>()[i] ^= 128;
+  return it->second = RealConstant(shifted, layout);
 }
 
 TensorId GraphWriter::Broadcastable(const Node& constant,
@@ -366,6 +401,9 @@ absl::Status GraphWriter::WriteNode(const Node& node) {
         "QDQ cannot give plain integers a scale, or a sum another; cut the "
         "model before it with --outputs");
     QMILL_ASSIGN_OR_RETURN(value, Compute(node));
+    // Arithmetic on plain integers of 8 and 16 bits came later.
+    if (IsNarrow(node.scalar()) && !IsEncoded(grid) && !target_.ops.empty())
+      target_.ops.back().least_opset = 14;
     value.tensor =
         Encode(Clip(value.tensor, RealBounds(node)), grid, value.layout);
   }
@@ -424,18 +462,29 @@ absl::Status GraphWriter::WriteOutermost(const Graph& graph) {
 absl::Status Export(const Graph& graph, const WriteRequest& request) {
   const Converters converters = AllConverters();
   QMILL_ASSIGN_OR_RETURN(
-      const Graph flat,
+      Graph flat,
       InOperatorsOf(
           kFormat, graph,
           std::bind_front(IsWritable, std::cref(converters), AllLimits())));
-  TargetModel model;
+  QMILL_RETURN_IF_ERROR(Rewriter::Apply(flat, AsMatrixLayer).status());
+  TargetModel model{.shifts_weights =
+                        request.options.String("weights") == "uint8"};
+  for (auto& [key, value] : NotesOf(graph).metadata) {
+    if (value.find('\0') == value.npos) {
+      model.metadata[key] = std::move(value);
+    } else {
+      request.messages.warn(absl::StrCat(
+          "the metadata '", key, "' is left out, as ONNX holds only text"));
+    }
+  }
   QMILL_RETURN_IF_ERROR(
       GraphWriter(graph.registry(), converters, model).WriteOutermost(flat));
   QMILL_ASSIGN_OR_RETURN(const std::string bytes, Serialize(model));
   QMILL_RETURN_IF_ERROR(WriteFile(request.path, bytes));
   WalkNodes(graph, [&](const Node& node) {
-    if ((node.Is("table") || node.Is("softmax")) &&
-        node.operand(0).scalar() == ScalarType::kInt16) {
+    const bool is_function = node.Is("table") || node.Is("softmax") ||
+                             node.op().name().starts_with("micro.");
+    if (is_function && node.operand(0).scalar() == ScalarType::kInt16) {
       request.messages.warn(
           absl::StrCat(node.Describe(),
                        ": qmill interpolates 16-bit functions, so ONNX's "
@@ -456,6 +505,14 @@ absl::Status Export(const Graph& graph, const WriteRequest& request) {
     print("output", model.tensors[port.tensor].name, port.type);
   }
   return absl::OkStatus();
+}
+
+std::vector<OptionSpec> ExportOptions() {
+  return {{"weights",
+           OptionKind::kString,
+           "uint8",
+           "How int8 weights are stored; as int8 they saturate on some CPUs",
+           {"uint8", "int8"}}};
 }
 
 }  // namespace qmill::onnx_export

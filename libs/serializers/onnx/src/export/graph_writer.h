@@ -56,6 +56,8 @@ class GraphWriter {
   TensorId Real(const Node& node);
   // The layout in which it is at hand.
   const Layout& LayoutOf(const Node& node) const;
+  // The same for the weights of a layer.
+  TensorId Weights(const Node& node, const Layout& layout);
   // A constant with leading axes of size 1, as real numbers.
   TensorId Broadcastable(const Node& constant, const Layout& layout);
 
@@ -100,10 +102,12 @@ class GraphWriter {
   // By node, layout and whether they are real.
   std::map<std::tuple<const Node*, Layout, bool>, TensorId> forms_;
   std::map<std::string, std::pair<TensorId, TensorId>> parameters_;
+  std::map<std::pair<const Node*, Layout>, TensorId> weights_;
   std::map<TensorId, TensorType> dequantized_from_;
 };
 
 absl::Status Export(const Graph& graph, const WriteRequest& request);
+std::vector<OptionSpec> ExportOptions();
 
 }  // namespace qmill::onnx_export
 

@@ -56,10 +56,40 @@ struct AttributeWriter {
   }
 };
 
+// The first with a scale for each channel.
+constexpr int64_t kLowestOpset = 13;
+
+int64_t OpsetFor(const TargetOp& op, const TargetModel& model) {
+  constexpr std::pair<std::string_view, int64_t> kSince[] = {
+      {"BitwiseAnd", 18},         {"BitwiseOr", 18},
+      {"BitwiseXor", 18},         {"Gelu", 20},
+      {"GridSample", 20},         {"HardSwish", 14},
+      {"LayerNormalization", 17}, {"Mish", 18}};
+  for (const auto& [type, opset] : kSince) {
+    if (op.type == type) return opset;
+  }
+  if (op.type.ends_with("uantizeLinear")) {
+    const int bits = BitsOf(model.tensors[op.inputs[2]].value->scalar());
+    return bits == 4 || bits == 16 ? 21 : kLowestOpset;
+  }
+  if (op.attributes.contains("reduction")) return 18;
+  return op.attributes.contains("allowzero") ? 14 : kLowestOpset;
+}
+
+int64_t OpsetFor(const TargetModel& model) {
+  int64_t opset = kLowestOpset;
+  for (const TargetGraph& graph : model.graphs) {
+    for (const TargetOp& op : graph.ops) {
+      opset = std::max({opset, OpsetFor(op, model), op.least_opset});
+    }
+  }
+  return opset;
+}
+
 class ProtoWriter {
  public:
   explicit ProtoWriter(const TargetModel& model)
-      : model_(model), names_(model.tensors.size()) {}
+      : model_(model), opset_(OpsetFor(model)), names_(model.tensors.size()) {}
 
   absl::StatusOr<std::string> Write() {
     const TargetGraph& main = model_.graphs.front();
@@ -73,13 +103,20 @@ class ProtoWriter {
       initializer.set_name(names_[id]);
       WriteTensor(*value, initializer);
     }
-    constexpr int64_t kIrVersion = 10;
-    file.set_ir_version(kIrVersion);
+    file.set_ir_version(opset_ < 15   ? 7
+                        : opset_ < 19 ? 8
+                        : opset_ < 21 ? 9
+                                      : 10);
+    for (const auto& [key, value] : model_.metadata) {
+      onnx::StringStringEntryProto& entry = *file.add_metadata_props();
+      entry.set_key(key);
+      entry.set_value(value);
+    }
     file.set_producer_name("qmill");
     for (const std::string& domain : domains_) {
       onnx::OperatorSetIdProto& opset = *file.add_opset_import();
       opset.set_domain(domain);
-      opset.set_version(domain.empty() ? kOpset : 1);
+      opset.set_version(domain.empty() ? opset_ : 1);
     }
     QMILL_REQUIRE(file.ByteSizeLong() < INT32_MAX,
                   "the model is over ONNX's limit of 2 GiB");
@@ -103,7 +140,12 @@ class ProtoWriter {
     }
   }
 
-  void WriteOp(const TargetOp& op, onnx::NodeProto& proto) {
+  void WriteOp(TargetOp op, onnx::NodeProto& proto) {
+    if (opset_ < 18 && op.type.starts_with("Reduce") &&
+        op.type != "ReduceSum") {
+      op.attributes["axes"] = model_.tensors[op.inputs[1]].value->ToInts();
+      op.inputs.pop_back();
+    }
     const size_t colons = op.type.rfind("::");
     if (colons != std::string::npos)
       proto.set_domain(op.type.substr(0, colons));
@@ -144,6 +186,7 @@ class ProtoWriter {
   }
 
   const TargetModel& model_;
+  int64_t opset_;
   std::vector<std::string> names_;
   UniqueNames unique_;
   std::set<std::string> domains_ = {""};

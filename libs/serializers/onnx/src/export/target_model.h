@@ -12,9 +12,6 @@
 // An ONNX model in plain types, so that only one source file sees protobuf.
 namespace qmill::onnx_export {
 
-// The first with 16-bit and 4-bit QuantizeLinear.
-inline constexpr int64_t kOpset = 21;
-
 using TensorId = int64_t;
 // An optional input that is left out.
 inline constexpr TensorId kAbsent = -1;
@@ -37,6 +34,8 @@ struct TargetOp {
   std::vector<TensorId> outputs;
   Attributes attributes;
   std::vector<std::pair<std::string, const TargetGraph*>> graphs;
+  // If its types need more than its name does.
+  int64_t least_opset = 0;
 };
 
 struct TargetGraph {
@@ -48,12 +47,16 @@ struct TargetGraph {
 struct TargetModel {
   std::vector<TargetTensor> tensors;
   std::deque<TargetGraph> graphs;  // The first is the outermost.
+  std::map<std::string, std::string> metadata;
+  // Whether int8 weights are written as uint8.
+  bool shifts_weights = true;
 };
 
 // The number of a type in TensorProto.
 int64_t ElementOf(ScalarType type);
 
-// Leaves out what no output needs.
+// Leaves out what no output needs. Operators are as in opset 21, and the file
+// has the lowest opset that holds them.
 absl::StatusOr<std::string> Serialize(const TargetModel& model);
 
 }  // namespace qmill::onnx_export

@@ -73,30 +73,49 @@ NodeOr Delegate(const Converter& converter, SourceNode& node,
     if (*input != nullptr) values.push_back(*input);
   }
   // Softmax changed its meaning, so its quantized form says which is meant.
-  SourceNode inner(node.Int("opset", node.opset()), std::move(values),
-                   std::move(attributes), node.builder());
+  SourceNode inner = node.Inner(node.Int("opset", node.opset()),
+                                std::move(values), std::move(attributes));
   return converter.convert(inner);
 }
 
-absl::Status CheckUnblocked(const SourceNode& node) {
-  QMILL_REQUIRE(node.Int("block_size") == 0,
-                "scales for blocks are not supported");
-  return absl::OkStatus();
+// Whether the scales and zero points of a conversion can be those of a type.
+bool HasPlainScales(const SourceNode& node) {
+  const auto is_fixed = [](const Node* x) {
+    return x == nullptr || x->constant() != nullptr;
+  };
+  return node.Int("block_size") == 0 && is_fixed(node.input(1)) &&
+         is_fixed(node.input(2));
 }
 
 NodeOr QuantizeLinear(SourceNode& node) {
-  QMILL_RETURN_IF_ERROR(CheckUnblocked(node));
+  const int64_t axis = node.Int("axis", 1);
+  int64_t element = node.Int("output_dtype");
   ScalarType type = ScalarType::kUint8;
-  if (node.Int("output_dtype") != 0) {
-    QMILL_ASSIGN_OR_RETURN(type, ScalarTypeOf(node.Int("output_dtype")));
+  if (node.input(2) != nullptr) {
+    element = node.extras().elements[2];
+    type = node.input(2)->scalar();
+  } else if (element != 0) {
+    QMILL_ASSIGN_OR_RETURN(type, StorageTypeOf(element));
+  }
+  if (!HasPlainScales(node) || element == kUint16 || element == kUint4 ||
+      type == ScalarType::kInt4) {
+    return QuantizeByFormula(node, element, type);
   }
   return Quantized(node, node.Cast(node.input(0), ScalarType::kFloat32), 1,
-                   type, node.Int("axis", 1));
+                   type, axis);
 }
 
 NodeOr DequantizeLinear(SourceNode& node) {
-  QMILL_RETURN_IF_ERROR(CheckUnblocked(node));
-  return Real(node, 0, node.Int("axis", 1));
+  const int64_t axis = node.Int("axis", 1);
+  // Only a bias or weights are meant to be wide, or to have 4 bits.
+  const ScalarType type = node.input(0)->scalar();
+  const bool is_odd = node.input(0)->constant() == nullptr &&
+                      (IsWide(type) || type == ScalarType::kInt4);
+  QMILL_RETURN_IF_ERROR(
+      ScalarTypeOf(std::max<int64_t>(node.Int("output_dtype"), 1)).status());
+  if (!HasPlainScales(node) || is_odd || node.extras().elements[0] == kUint16)
+    return DequantizeByFormula(node);
+  return Real(node, 0, axis);
 }
 
 // Input `i`, which may be left out, is an int32 bias in the scale of x times
@@ -168,23 +187,47 @@ NodeOr QGemm(const Converter& gemm, SourceNode& node) {
   return Quantized(node, sum, 7, node.input(0)->scalar());
 }
 
-// ConvInteger and MatMulInteger, as products at scale 1.
-NodeOr IntegerProduct(const Converter& op, SourceNode& node) {
-  std::vector<NodeOr> factors;
-  for (size_t i = 0; i < 2; ++i) {
-    Ints zero_points = {0};
-    if (node.input(i + 2) != nullptr) {
-      QMILL_ASSIGN_OR_RETURN(const Tensor given, node.ConstantInput(i + 2));
-      zero_points = given.ToInts();
-    }
-    QMILL_REQUIRE(!zero_points.empty() &&
-                      zero_points == Ints(zero_points.size(), zero_points[0]),
-                  "input ", i, " must have one zero point");
-    factors.push_back(Dequantized(node, node.input(i),
-                                  Quantization::PerTensor(1, zero_points[0])));
-  }
-  return node.Cast(Delegate(op, node, factors, node.attributes()),
-                   ScalarType::kInt32);
+// The zero point at input `i`, if all of it is one constant.
+std::optional<int64_t> FixedZeroPoint(const SourceNode& node, size_t i) {
+  if (node.input(i) == nullptr) return 0;
+  const Tensor* given = node.input(i)->constant();
+  if (given == nullptr || given->size() == 0) return std::nullopt;
+  const Ints all = given->ToInts();
+  return all == Ints(all.size(), all[0]) ? std::optional(all[0]) : std::nullopt;
+}
+
+// ConvInteger and MatMulInteger, as products at scale 1. Any other zero point
+// than one constant is taken out afterwards, times the product with ones.
+NodeOr IntegerProduct(const Converter& op, bool is_conv, SourceNode& node) {
+  const auto factor = [&](size_t i, bool is_ones) -> NodeOr {
+    QMILL_ASSIGN_OR_RETURN(
+        const Node* x,
+        is_ones ? node.Op("broadcast", {node.ScalarLike(node.input(i), 1)},
+                          {{"shape", node.shape(i)}})
+                : node.input(i));
+    const int64_t zero = is_ones ? 0 : FixedZeroPoint(node, i + 2).value_or(0);
+    return Dequantized(node, x, Quantization::PerTensor(1, zero));
+  };
+  const auto product = [&](bool ones_for_x, bool ones_for_weights) {
+    return node.Cast(
+        Delegate(op, node, {factor(0, ones_for_x), factor(1, ones_for_weights)},
+                 node.attributes()),
+        ScalarType::kInt32);
+  };
+  const auto less_zero = [&](size_t i, const auto& with_ones) -> NodeOr {
+    NodeOr whole = with_ones(false);
+    if (FixedZeroPoint(node, i + 2)) return whole;
+    // They lie along the rows of x, or the columns or filters of the weights.
+    Shape shape = node.shape(i + 2);
+    if (shape.size() == 1)
+      shape.resize(is_conv ? std::max<int64_t>(node.rank() - 1, 1) : 2 - i, 1);
+    const NodeOr zero =
+        node.Reshape(node.Cast(node.input(i + 2), ScalarType::kInt32), shape);
+    return node.Op("sub", {whole, node.Op("mul", {with_ones(true), zero})});
+  };
+  return less_zero(0, [&](bool ones_for_x) {
+    return less_zero(1, std::bind_front(product, ones_for_x));
+  });
 }
 
 }  // namespace
@@ -195,13 +238,17 @@ void AddQuantizedConverters(Converters& converters) {
     return Converter{inputs, std::bind_front(convert, converters.at(float_op))};
   };
   converters.insert({
-      {"ConvInteger", on("Conv", 2, IntegerProduct)},
+      {"ConvInteger",
+       {2, std::bind_front(IntegerProduct, converters.at("Conv"), true)}},
       {"DequantizeLinear", {2, DequantizeLinear}},
-      {"MatMulInteger", on("MatMul", 2, IntegerProduct)},
+      {"DynamicQuantizeLinear", {1, DynamicQuantizeLinear}},
+      {"MatMulInteger",
+       {2, std::bind_front(IntegerProduct, converters.at("MatMul"), false)}},
       {"QLinearConv", on("Conv", 2, QLinearConv)},
       {"QLinearMatMul", on("MatMul", 2, QLinearBinary)},
       {"QuantizeLinear", {2, QuantizeLinear}},
       {"com.microsoft::DequantizeLinear", {2, DequantizeLinear}},
+      {"com.microsoft::MatMulNBits", {3, MatMulNBits}},
       {"com.microsoft::QGemm", on("Gemm", 2, QGemm)},
       {"com.microsoft::QLinearAdd", on("Add", 2, QLinearBinary)},
       {"com.microsoft::QLinearAveragePool", on("AveragePool", 2, QLinearUnary)},

@@ -12,6 +12,12 @@ void AddQuantizedConverters(Converters& converters);
 // operators between them, into integer operators.
 absl::Status RecoverIntegerOperators(Graph& graph);
 
+// `element` is the result's type in the file, if that is not `type` itself.
+NodeOr QuantizeByFormula(SourceNode& node, int64_t element, ScalarType type);
+NodeOr DequantizeByFormula(SourceNode& node);
+NodeOr DynamicQuantizeLinear(SourceNode& node);
+NodeOr MatMulNBits(SourceNode& node);
+
 }  // namespace qmill::onnx_import
 
 #endif  // QMILL_SERIALIZERS_ONNX_QUANTIZED_QUANTIZED_H_

@@ -399,10 +399,61 @@ NodeOr RecoverPlainSum(const Node& cast, Rewriter& rewriter) {
   return path.Replay(rewriter.Add(std::move(plain)), rewriter);
 }
 
+// Quantization-aware training leaves a batch norm after its layer. Its factors
+// go into the scales of the weights, whose integers change only their signs.
+NodeOr FoldBatchNorm(const Node& norm, Rewriter& rewriter) {
+  const Path path(norm.operand(0));
+  const Node& layer = *path.source;
+  const Node* weights = HasFilters(layer) ? Stored(layer.operand(1)) : nullptr;
+  if (weights == nullptr || weights->constant() == nullptr) return nullptr;
+  TensorType type = weights->tensor();
+  const int64_t filters = type.shape[0];
+  std::optional<Floats> bias = ConstantValues(layer.operand(2));
+  std::vector<Floats> parameters;
+  for (size_t i = 1; i < 5; ++i) {
+    parameters.push_back(ConstantValues(norm.operand(i)).value_or(Floats()));
+    if (std::ssize(parameters.back()) != filters) return nullptr;
+  }
+  const Quantization q = type.quantization;
+  // Importers put the channels of a layer on axis 1.
+  if (!bias || path.bounds != kUnbounded || norm.Int("axis") != 1 ||
+      path.moves.empty() || !path.moves[0]->Is("transpose") ||
+      path.moves.size() > (norm.tensor().rank() == 3 ? 2 : 1) ||
+      path.moves[0]->IntList("permutation")[1] != norm.tensor().rank() - 1 ||
+      q.axis > 0 || q.zero_points != Ints(q.scales.size()) ||
+      IntegerRangeOf(type.scalar).min == 0) {
+    return nullptr;
+  }
+  type.quantization = {Floats(filters), Ints(filters), 0};
+  Ints stored = weights->constant()->ToInts();
+  std::vector<float> offsets(filters);
+  const int64_t taps = type.elements() / std::max<int64_t>(filters, 1);
+  for (int64_t c = 0; c < filters; ++c) {
+    const double factor =
+        parameters[0][c] / std::sqrt(parameters[3][c] + norm.Float("epsilon"));
+    const auto scale = static_cast<float>(q.scale(c) * std::fabs(factor));
+    type.quantization.scales[c] = std::isnormal(scale) ? scale : q.scale(c);
+    const int sign = !std::isnormal(scale) ? 0 : factor < 0 ? -1 : 1;
+    for (int64_t& weight : absl::MakeSpan(stored).subspan(c * taps, taps))
+      weight = IntegerRangeOf(type.scalar).Clamp(weight * sign);
+    offsets[c] = ((*bias)[c] - parameters[2][c]) * factor + parameters[1][c];
+  }
+  rewriter.Absorb(layer);
+  return path.Replay(rewriter.Op(layer.op().name(),
+                                 {&layer.operand(0),
+                                  rewriter.Dequantize(rewriter.Constant(
+                                      Tensor::FromInts(type, stored))),
+                                  rewriter.Constant(Tensor::FromFloats(
+                                      {.shape = {filters}}, offsets))},
+                                 layer.spec().attributes),
+                     rewriter);
+}
+
 // Each dequantize sinks as far as it can, so that a quantize finds an operator
 // between the two.
 NodeOr Recover(const Node& node, Rewriter& rewriter) {
   if (node.Is("quantize")) return RecoverQuantize(node, rewriter);
+  if (node.Is("batch_norm")) return FoldBatchNorm(node, rewriter);
   if (node.Is("cast")) return RecoverPlainSum(node, rewriter);
   if (node.operands().empty() || !Stored(node.operand(0))) return nullptr;
   QMILL_ASSIGN_OR_RETURN(const Node* moved, BeforeDequantize(node, rewriter));

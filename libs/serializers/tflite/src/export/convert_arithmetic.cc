@@ -89,10 +89,28 @@ absl::Status CheckWeights(const Node& node) {
   return absl::OkStatus();
 }
 
+// LiteRT's default kernels refuse a ratio of 256 or more. From 255 on, any sum
+// but 0 saturates 8 bits, so a lower scale on the weights changes no byte.
+void LimitRatios(TargetNode& target) {
+  constexpr double kHighest = 255.5;
+  const Node& node = target.node;
+  if (!node.Has("to") || BitsOf(node.scalar()) != 8) return;
+  const Floats ratios = ProductRatios(node);
+  if (std::ranges::max(ratios) <= kHighest) return;
+  for (TensorId& id : absl::MakeSpan(target.inputs).subspan(1)) {
+    TensorType type = target.type(id);
+    Floats& scales = type.quantization.scales;
+    for (size_t c = 0; c < scales.size(); ++c)
+      scales[c] *= std::min(kHighest / ratios[c % ratios.size()], 1.0);
+    id = target.model.View(id, type);
+  }
+}
+
 Result Conv(TargetNode& target) {
   const Node& node = target.node;
   QMILL_RETURN_IF_ERROR(CheckWeights(node));
   if (node.Has("to")) CompareRatios(target, ProductRatios(node));
+  LimitRatios(target);
   const auto [x, padding] = Padded(target, node.Int("input_zero_point"));
   const auto [rows, columns] = Window::Of(node);
   const int64_t groups = node.Int("groups");
@@ -101,17 +119,22 @@ Result Conv(TargetNode& target) {
   if (depthwise) {
     QMILL_ASSIGN_OR_RETURN(weights, target.Transpose(weights, {3, 1, 2, 0}));
   }
+  const int version = groups > 1 && !depthwise                            ? 6
+                      : depthwise && rows.dilation * columns.dilation > 1 ? 2
+                                                                          : 1;
   return Bounded(target, [&](Fused activation) {
-    return target.model.Op(
-        depthwise ? DEPTHWISE_CONV_2D : CONV_2D, {x, weights, target.inputs[2]},
-        node.tensor(),
-        depthwise
-            ? OptionsTable(schema::CreateDepthwiseConv, padding, columns.stride,
-                           rows.stride, node.shape()[3] / groups, activation,
-                           columns.dilation, rows.dilation)
-            : OptionsTable(schema::CreateConv, padding, columns.stride,
-                           rows.stride, activation, columns.dilation,
-                           rows.dilation));
+    return target.model.AtVersion(
+        version,
+        target.model.Op(
+            depthwise ? DEPTHWISE_CONV_2D : CONV_2D,
+            {x, weights, target.inputs[2]}, node.tensor(),
+            depthwise ? OptionsTable(schema::CreateDepthwiseConv, padding,
+                                     columns.stride, rows.stride,
+                                     node.shape()[3] / groups, activation,
+                                     columns.dilation, rows.dilation)
+                      : OptionsTable(schema::CreateConv, padding,
+                                     columns.stride, rows.stride, activation,
+                                     columns.dilation, rows.dilation)));
   });
 }
 
@@ -122,6 +145,7 @@ Result Dense(TargetNode& target) {
   const TensorType& weights = node.operand(1).tensor();
   const bool as_conv = node.Has("to");
   if (as_conv) CompareRatios(target, ProductRatios(node));
+  LimitRatios(target);
   const auto matrix = [&](int64_t height, int64_t width) {
     return as_conv ? Shape{height, 1, 1, width} : Shape{height, width};
   };
@@ -166,30 +190,40 @@ TensorId PoolOp(TargetNode& target, TensorId x, schema::Padding padding,
                    columns.kernel, rows.kernel, Fused::NONE));
 }
 
+bool PoolsDirectly(const Node& node) {
+  return node.Is("max_pool") || PaddingOf(Window::Of(node));
+}
+
+// An average must not count padding. So it is taken around every pixel, and
+// the wanted ones are picked, from this one on.
+int64_t FirstCentre(const WindowAxis& axis) {
+  return (axis.kernel - 1) / 2 - axis.leading_pad;
+}
+
+bool TakesPool(const Node& node) {
+  const Window window = Window::Of(node);
+  return std::ranges::all_of(
+      std::array{window.rows, window.columns}, [&](const WindowAxis& axis) {
+        const int64_t last =
+            FirstCentre(axis) + (axis.output() - 1) * axis.stride;
+        const bool sees_input = axis.leading_pad < axis.kernel &&
+                                axis.Source(axis.output() - 1, 0) < axis.input;
+        return axis.span() == axis.kernel && sees_input &&
+               (PoolsDirectly(node) ||
+                (FirstCentre(axis) >= 0 && axis.Inside(last)));
+      });
+}
+
 Result Pool(TargetNode& target) {
   const Node& node = target.node;
   const Window window = Window::Of(node);
   const Ints strides = {window.rows.stride, window.columns.stride};
-  const bool direct = node.Is("max_pool") || PaddingOf(window);
-  // An average must not count padding. So it is taken around every pixel, and
-  // the wanted ones are picked.
-  Ints begin = {0};
-  for (const WindowAxis& axis : {window.rows, window.columns}) {
-    begin.push_back((axis.kernel - 1) / 2 - axis.leading_pad);
-    const int64_t last = begin.back() + (axis.output() - 1) * axis.stride;
-    const bool sees_input = axis.leading_pad < axis.kernel &&
-                            axis.Source(axis.output() - 1, 0) < axis.input;
-    QMILL_REQUIRE(
-        axis.span() == axis.kernel && sees_input &&
-            (direct || (begin.back() >= 0 && axis.Inside(last))),
-        "TFLite's pools have no dilation, and no padding as wide as this; cut "
-        "the model before it with --outputs");
-  }
-  if (direct) {
+  if (PoolsDirectly(node)) {
     const auto [x, padding] = Padded(target, RangeOf(node.scalar()).min);
     return PoolOp(target, x, padding, strides, node.shape());
   }
-  begin.push_back(0);
+  const Ints begin = {0, FirstCentre(window.rows), FirstCentre(window.columns),
+                      0};
   return target.Slice(PoolOp(target, target.inputs[0], schema::Padding::SAME,
                              {1, 1}, node.operand(0).shape()),
                       begin, {1, strides[0], strides[1], 1}, node.shape());
@@ -229,9 +263,11 @@ Result Sum(TargetNode& target) {
 Result Product(TargetNode& target) {
   const Node& node = target.node;
   if (node.Has("to")) CompareRatios(target, ProductRatios(node));
+  const int version = node.Has("to") && ProductRatios(node)[0] >= 1 ? 3 : 1;
   return Bounded(target, [&](Fused activation) {
-    return target.model.Op(MUL, target.inputs, node.tensor(),
-                           OptionsTable(schema::CreateMul, activation));
+    return target.model.AtVersion(
+        version, target.model.Op(MUL, target.inputs, node.tensor(),
+                                 OptionsTable(schema::CreateMul, activation)));
   });
 }
 
@@ -343,7 +379,14 @@ Result Table(TargetNode& target) {
              ? target.model.Op(
                    LEAKY_RELU, target.inputs, node.tensor(),
                    OptionsTable(schema::CreateLeakyRelu, *named->leak))
-             : target.model.Op(HARD_SWISH, target.inputs, node.tensor());
+             : target.model.Op(named->code, target.inputs, node.tensor());
+}
+
+// An operator micro.* that is just this kernel.
+Converter Kernel(Builtin code, const OptionsTable& options = {}) {
+  return [=](TargetNode& target) {
+    return target.model.Op(code, target.inputs, target.node.tensor(), options);
+  };
 }
 
 // TFLite's integer PRELU has 8-bit slopes and rounds otherwise, so integers are
@@ -368,18 +411,24 @@ Result Resize(TargetNode& target) {
   const Node& node = target.node;
   const bool nearest = node.String("mode") == "nearest";
   const auto [aligns, centers] = *FindResizeRule(node, node.scalar());
-  return target.Like(
-      nearest ? RESIZE_NEAREST_NEIGHBOR : RESIZE_BILINEAR,
-      {target.inputs[0], target.model.Int32s(node.IntList("size"))},
-      node.shape(),
-      nearest ? OptionsTable(schema::CreateResizeNearest, aligns, centers)
-              : OptionsTable(schema::CreateResizeBilinear, aligns, centers));
+  const int version = centers || (nearest && aligns) ? 3 : 1;
+  return target.model.AtVersion(
+      version,
+      target.Like(
+          nearest ? RESIZE_NEAREST_NEIGHBOR : RESIZE_BILINEAR,
+          {target.inputs[0], target.model.Int32s(node.IntList("size"))},
+          node.shape(),
+          nearest
+              ? OptionsTable(schema::CreateResizeNearest, aligns, centers)
+              : OptionsTable(schema::CreateResizeBilinear, aligns, centers)));
 }
 
 }  // namespace
 
 Limits AllLimits() {
-  return {{"elu", [](const Node& node) { return node.Float("alpha") == 1; }},
+  return {{"avg_pool", TakesPool},
+          {"max_pool", TakesPool},
+          {"elu", [](const Node& node) { return node.Float("alpha") == 1; }},
           {"log_softmax",
            [](const Node& node) {
              return IsFloat(node.scalar()) && !node.Has("clip");
@@ -397,11 +446,20 @@ void AddArithmeticConverters(Converters& converters) {
       {"conv2d", Conv},
       {"dense", Dense},
       {"dequantize", Dequantize},
-
       {"log_softmax", Softmax},
       {"matmul", Matmul},
       {"max_pool", Pool},
       {"mean", Mean},
+      {"micro.abs", Kernel(ABS)},
+      {"micro.div", Kernel(DIV, OptionsTable(schema::CreateDiv, Fused::NONE))},
+      {"micro.l2_norm", Kernel(L2_NORMALIZATION)},
+      {"micro.log_softmax", Kernel(LOG_SOFTMAX)},
+      {"micro.logistic", Kernel(LOGISTIC)},
+      {"micro.rsqrt", Kernel(RSQRT)},
+      {"micro.softmax",
+       Kernel(SOFTMAX, OptionsTable(schema::CreateSoftmax, 1))},
+      {"micro.squared_difference", Kernel(SQUARED_DIFFERENCE)},
+      {"micro.tanh", Kernel(TANH)},
       {"mul", Product},
       {"prelu", Prelu},
       {"quantize", Quantize},

@@ -67,10 +67,28 @@ Result Pad(TargetNode& target) {
 }
 
 Result Concat(TargetNode& target) {
-  return target.Like(
-      CONCATENATION, target.inputs, target.node.shape(),
-      OptionsTable(schema::CreateConcatenation, target.node.Int("axis"),
-                   schema::Activation::NONE));
+  // TFLite Micro joins no more.
+  constexpr size_t kMostParts = 10;
+  const int64_t axis = target.node.Int("axis");
+  std::vector<TensorId> parts = target.inputs;
+  while (parts.size() > 1) {
+    std::vector<TensorId> joined;
+    for (size_t first = 0; first < parts.size(); first += kMostParts) {
+      const auto group = absl::MakeSpan(parts).subspan(first, kMostParts);
+      Shape shape = target.node.shape();
+      shape[axis] = 0;
+      for (const TensorId part : group)
+        shape[axis] += target.type(part).shape[axis];
+      joined.push_back(
+          group.size() == 1
+              ? group[0]
+              : target.Like(CONCATENATION, {group.begin(), group.end()}, shape,
+                            OptionsTable(schema::CreateConcatenation, axis,
+                                         schema::Activation::NONE)));
+    }
+    parts = std::move(joined);
+  }
+  return parts[0];
 }
 
 Result Broadcast(TargetNode& target) {
@@ -93,8 +111,13 @@ Result Gather(TargetNode& target) {
     return target.Gather(target.inputs[0], axis, indices);
   }
   const TensorId given = target.Cast(target.inputs[1], ScalarType::kInt32);
-  const TensorId indices =
-      target.Binary(FLOOR_MOD, given, target.Scalar(given, size));
+  const TensorId is_negative =
+      target.model.Op(LESS, {given, target.Scalar(given, 0)},
+                      {ScalarType::kBool, target.type(given).shape});
+  const TensorId indices = target.Binary(
+      ADD, given,
+      target.Binary(MUL, target.Cast(is_negative, ScalarType::kInt32),
+                    target.Scalar(given, size)));
   return target.Like(GATHER, {target.inputs[0], indices}, target.node.shape(),
                      OptionsTable(schema::CreateGather, axis, 0));
 }
@@ -284,10 +307,30 @@ Result TargetNode::Transpose(TensorId x, const Ints& permutation) {
   for (const int64_t axis : permutation) shape.push_back(from[axis]);
   if (TransposeKeepsOrder(from, permutation))
     return model.Reshape(x, std::move(shape));
-  constexpr size_t kMostAxes = 6;
-  QMILL_REQUIRE(shape.size() <= kMostAxes, "TFLite transposes ", kMostAxes,
-                " axes at most; cut the model before it with --outputs");
-  return Like(TRANSPOSE, {x, model.Int32s(permutation)}, std::move(shape));
+  // TFLite Micro takes no more.
+  constexpr size_t kMostAxes = 5;
+  if (shape.size() <= kMostAxes)
+    return Like(TRANSPOSE, {x, model.Int32s(permutation)}, std::move(shape));
+  // Each run of axes that stay together moves to its place in turn.
+  Shape now = from;
+  Ints axes(shape.size());
+  std::iota(axes.begin(), axes.end(), 0);
+  for (size_t done = 0, run = 0; done < axes.size(); done += run) {
+    const size_t at = std::ranges::find(axes, permutation[done]) - axes.begin();
+    run =
+        std::mismatch(axes.begin() + at, axes.end(), permutation.begin() + done)
+            .first -
+        axes.begin() - at;
+    const auto sizes = absl::MakeSpan(now);
+    const Shape parts = {
+        Product(sizes.first(done)), Product(sizes.subspan(done, at - done)),
+        Product(sizes.subspan(at, run)), Product(sizes.subspan(at + run))};
+    QMILL_ASSIGN_OR_RETURN(x, Transpose(model.Reshape(x, parts), {0, 2, 1, 3}));
+    for (Ints* list : {&now, &axes})
+      std::rotate(list->begin() + done, list->begin() + at,
+                  list->begin() + at + run);
+  }
+  return model.Reshape(x, std::move(shape));
 }
 
 Range TargetNode::Bounds() const {

@@ -123,6 +123,12 @@ absl::StatusOr<Graph> WithChannelsLast(const Graph& graph,
   return turned;
 }
 
+// As a table may, unlike a sum.
+bool GivesPlainIntegers(const Node& node) {
+  return node.op().Find<FloatForm>() != nullptr &&
+         node.tensor().quantization.empty();
+}
+
 absl::Status CheckType(const Node& node) {
   const TensorType& type = node.tensor();
   QMILL_REQUIRE(!IsHalfFloat(type.scalar), "TFLite has no kernels for ",
@@ -134,7 +140,8 @@ absl::Status CheckType(const Node& node) {
   const bool is_sum = SumsIntegers(node) || !type.quantization.empty();
   QMILL_REQUIRE(
       type.scalar != ScalarType::kInt4 && type.scalar != ScalarType::kInt48 &&
-          !(is_sum && IsWide(type.scalar)) && !type.quantization.per_channel(),
+          !(is_sum && IsWide(type.scalar) && !GivesPlainIntegers(node)) &&
+          !type.quantization.per_channel(),
       "TFLite's activations have 8 or 16 bits and one scale, and this is ",
       NameOf(type.scalar),
       type.quantization.per_channel() ? " per channel" : "",
@@ -249,7 +256,12 @@ class Exporter {
       request.messages.warn(
           absl::StrCat(absl::StrJoin(nodes, ", "), ": ", caveat));
     }
-    return model_.Serialize();
+    for (const auto& [kernel, tensor] : model_.BeyondMicro()) {
+      request.messages.warn(
+          absl::StrCat("'", tensor, "' needs ", kernel,
+                       ", which LiteRT has and TFLite Micro lacks"));
+    }
+    return model_.Serialize(NotesOf(source));
   }
 
  private:

@@ -23,19 +23,6 @@ bool SameFunction(const Requantization& a, const Requantization& b,
   return true;
 }
 
-// The integer bilinear kernel has positions with 10 fraction bits. Nothing if
-// they drift past the last pixel, where it would read out of bounds.
-std::optional<ResizeSampling> InFixedPoint(const ResizeSampling& axis,
-                                           ResizeRule rule) {
-  constexpr int64_t kOne = 1 << 10;
-  const int64_t ends = rule.align_corners && axis.size > 1 ? 1 : 0;
-  const int64_t gaps = axis.size - ends;
-  const int64_t step = (kOne * (axis.input - ends) + gaps / 2) / gaps;
-  const int64_t offset = rule.half_pixel_centers ? step / 2 - kOne / 2 : 0;
-  if ((axis.size - 1) * step + offset >= axis.input * kOne) return std::nullopt;
-  return ResizeSampling{axis.input, axis.size, step, offset, kOne};
-}
-
 bool SamplesAlike(const Node& resize, const ResizeSampling& axis,
                   ResizeRule rule, ScalarType type) {
   const auto [aligns, centers] = rule;
@@ -47,51 +34,6 @@ bool SamplesAlike(const Node& resize, const ResizeSampling& axis,
   const std::optional<ResizeSampling> theirs =
       IsFloat(type) ? axis.Usual(aligns, centers) : InFixedPoint(axis, rule);
   return theirs && theirs->Positions() == axis.Positions();
-}
-
-NodeOr WithAttributes(const Node& node, const Attributes& changes,
-                      Rewriter& rewriter) {
-  NodeSpec spec = Rewriter::Like(node);
-  for (const auto& [name, value] : changes) spec.attributes[name] = value;
-  return rewriter.Add(std::move(spec));
-}
-
-NodeOr MatchResize(const Node& node, Rewriter& rewriter) {
-  const bool has_kernel =
-      node.scalar() == ScalarType::kInt8 || node.scalar() == ScalarType::kInt16;
-  if (!has_kernel || FindResizeRule(node, node.scalar())) return nullptr;
-  const auto rule = FindResizeRule(node, ScalarType::kFloat32);
-  if (!rule) return nullptr;
-  const auto rows = InFixedPoint(ResizeSampling::Of(node, 0), *rule);
-  const auto columns = InFixedPoint(ResizeSampling::Of(node, 1), *rule);
-  if (!rows || !columns) return nullptr;
-  return WithAttributes(
-      node,
-      {{"steps", Ints{rows->step, columns->step}},
-       {"offsets", Ints{rows->offset, columns->offset}},
-       {"denominators", Ints{rows->denominator, columns->denominator}}},
-      rewriter);
-}
-
-NodeOr MatchTable(const Node& node, Rewriter& rewriter) {
-  // More would mean another function, which a coarse scale brings near.
-  constexpr int kMostDifferences = 32;
-  const std::optional<NamedActivation> named = NamedActivationOf(node);
-  if (!named || named->differences == 0 ||
-      named->differences > kMostDifferences) {
-    return nullptr;
-  }
-  const TensorType& type = node.TensorAttr("table").type();
-  return WithAttributes(
-      node, {{"table", Tensor::FromInts(type, named->entries)}}, rewriter);
-}
-
-NodeOr Match(const Node& node, Rewriter& rewriter) {
-  if (node.Is("quantize") && node.String("ties") != "away") {
-    return WithAttributes(node, {{"ties", "away"}}, rewriter);
-  }
-  if (node.Is("table")) return MatchTable(node, rewriter);
-  return node.Is("resize") ? MatchResize(node, rewriter) : nullptr;
 }
 
 }  // namespace
@@ -144,13 +86,25 @@ std::optional<NamedActivation> NamedActivationOf(const Node& table) {
   const NodeSpec function = FunctionOf(table).value_or(NodeSpec());
   const auto alpha = function.attributes.find("alpha");
   NamedActivation named;
-  if (function.op == "hard_swish") {
+  using Builtin = tflite_import::schema::Builtin;
+  const bool is_tanh = function.op == "tanh";
+  if ((is_tanh || function.op == "sigmoid") &&
+      to.quantization ==
+          tflite_rules::SigmoidResult(function.op, to.scalar).quantization) {
+    named.code = is_tanh ? Builtin::TANH : Builtin::LOGISTIC;
+    named.entries =
+        tflite_rules::MicroTable(is_tanh ? "micro.tanh" : "micro.logistic",
+                                 from, to, table.op().registry())
+            .value_or(Ints());
+  } else if (function.op == "hard_swish") {
+    named.code = Builtin::HARD_SWISH;
     named.entries = tflite_rules::HardSwishTable(from, to).value_or(Ints());
   } else if (function.op == "leaky_relu" &&
              alpha != function.attributes.end()) {
     const double* leak = std::get_if<double>(&alpha->second);
     if (leak == nullptr || !(*leak > 0 && *leak <= 1)) return std::nullopt;
-    named = {*leak, tflite_rules::LeakyReluTable(from, to, *leak)};
+    named = {Builtin::LEAKY_RELU, *leak,
+             tflite_rules::LeakyReluTable(from, to, *leak)};
   }
   const Ints ours = table.TensorAttr("table").ToInts();
   if (named.entries.size() != ours.size()) return std::nullopt;
@@ -159,6 +113,15 @@ std::optional<NamedActivation> NamedActivationOf(const Node& table) {
     named.differences += named.entries[i] != ours[i] ? 1 : 0;
   }
   return named;
+}
+
+std::optional<ResizeSampling> InFixedPoint(const ResizeSampling& axis,
+                                           ResizeRule rule) {
+  const ResizeSampling theirs = tflite_rules::BilinearSampling(
+      axis.input, axis.size, rule.align_corners, rule.half_pixel_centers);
+  const int64_t last = (axis.size - 1) * theirs.step + theirs.offset;
+  if (last >= axis.input * theirs.denominator) return std::nullopt;
+  return theirs;
 }
 
 std::optional<ResizeRule> FindResizeRule(const Node& resize, ScalarType type) {
@@ -171,16 +134,6 @@ std::optional<ResizeRule> FindResizeRule(const Node& resize, ScalarType type) {
     }
   }
   return std::nullopt;
-}
-
-PassDef MatchTflitePass() {
-  return {"match-tflite",
-          "Adopts TFLite's rounding in quantize, linear resize, "
-          "hard-swish and "
-          "leaky Relu",
-          [](Graph& graph, const Options&, PassContext&) {
-            return Rewriter::Apply(graph, Match);
-          }};
 }
 
 }  // namespace qmill::tflite_export

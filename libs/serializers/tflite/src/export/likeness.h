@@ -5,6 +5,7 @@
 
 #include "common/real_meaning.h"
 #include "qmill/ir/pass.h"
+#include "tflite_generated.h"
 
 // Where TFLite's kernels compute what the IR's operators do.
 namespace qmill::tflite_export {
@@ -21,7 +22,8 @@ bool RoundsAlike(const Node& node, const Floats& ratios);
 
 // One of TFLite's 8-bit activations, beside a `table`.
 struct NamedActivation {
-  std::optional<float> leak;  // Hard swish has none.
+  tflite_import::schema::Builtin code{};
+  std::optional<float> leak;
   Ints entries;
   int differences = 0;
 };
@@ -32,6 +34,10 @@ struct ResizeRule {
   bool align_corners;
   bool half_pixel_centers;
 };
+// Where the integer bilinear kernel samples. Nothing if it drifts past the last
+// pixel, where it would read out of bounds.
+std::optional<ResizeSampling> InFixedPoint(const ResizeSampling& axis,
+                                           ResizeRule rule);
 // The options under which TFLite's kernel for that type samples as `resize`
 // does.
 std::optional<ResizeRule> FindResizeRule(const Node& resize, ScalarType type);

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "common/unique_names.h"
+#include "export/runtimes.h"
 
 namespace qmill::tflite_export {
 namespace {
@@ -43,10 +44,92 @@ TensorId ModelBuilder::Int32s(const Ints& values) {
 
 TensorId ModelBuilder::Op(Builtin code, std::vector<TensorId> inputs,
                           TensorType result, OptionsTable options) {
-  return Add({.type = std::move(result),
-              .code = code,
-              .inputs = std::move(inputs),
-              .options = std::move(options)});
+  using enum Builtin;
+  Record record{.type = std::move(result),
+                .code = code,
+                .inputs = std::move(inputs),
+                .options = std::move(options)};
+  if (code == CUSTOM) return Add(std::move(record));
+  const ScalarType data = DataType(code, record.inputs);
+  const bool only_picks = code == GATHER || code == REDUCE_MAX ||
+                          code == REDUCE_MIN || code == TRANSPOSE ||
+                          code == DEPTH_TO_SPACE || code == SELECT_V2;
+  if (only_picks && !MicroHas(code, data) &&
+      (data == ScalarType::kInt16 || data == ScalarType::kBool)) {
+    return InFloat(code, std::move(record.inputs), record.type,
+                   std::move(record.options));
+  }
+  record.version =
+      VersionFor(code, code == QUANTIZE ? record.type.scalar : data);
+  if (code == CAST)
+    record.version =
+        std::max(record.version, VersionFor(code, record.type.scalar));
+  const bool is_deep = record.type.rank() > 4;
+  if (is_deep && code == TRANSPOSE)
+    record.version = std::max(record.version, 4);
+  if (is_deep &&
+      (code == SUB || code == MAXIMUM || code == MINIMUM || code == DIV) &&
+      type(record.inputs[0]).shape != type(record.inputs[1]).shape) {
+    record.version = std::max(record.version, code == DIV ? 2 : 3);
+  }
+  return Add(std::move(record));
+}
+
+// Floats hold the stored numbers exactly, and every runtime can pick floats.
+TensorId ModelBuilder::InFloat(Builtin code, std::vector<TensorId> inputs,
+                               const TensorType& result, OptionsTable options) {
+  const bool selects = code == Builtin::SELECT_V2;
+  for (TensorId& x :
+       absl::MakeSpan(inputs).subspan(selects ? 1 : 0, selects ? 2 : 1)) {
+    const TensorType real{.shape = type(x).shape};
+    x = constant(x) != nullptr
+            ? Constant(Tensor::FromFloats(real, constant(x)->ToFloats()))
+            : Op(Builtin::CAST, {x}, real);
+  }
+  return Op(Builtin::CAST,
+            {Op(code, std::move(inputs), {.shape = result.shape},
+                std::move(options))},
+            result);
+}
+
+TensorId ModelBuilder::AtVersion(int version, TensorId x) {
+  tensors_[x].version = std::max(tensors_[x].version, version);
+  return x;
+}
+
+std::vector<TensorId> ModelBuilder::LiveTensors() const {
+  std::vector<bool> needed(tensors_.size());
+  for (const TensorId id : inputs_) needed[id] = true;
+  for (const TensorId id : outputs_) needed[id] = true;
+  std::vector<TensorId> live;
+  for (auto id = static_cast<TensorId>(needed.size()); id-- > 0;) {
+    if (!needed[id]) continue;
+    live.push_back(id);
+    for (const TensorId x : tensors_[id].inputs) needed[x] = true;
+  }
+  std::ranges::reverse(live);
+  return live;
+}
+
+std::map<std::string, std::string> ModelBuilder::BeyondMicro() const {
+  std::map<std::string, std::string> lacking;
+  for (const TensorId id : LiveTensors()) {
+    const Record& record = tensors_[id];
+    if (!record.code || record.code == Builtin::CUSTOM) continue;
+    const Builtin code = *record.code;
+    const bool changes_type = code == Builtin::CAST ||
+                              code == Builtin::ARG_MAX ||
+                              code == Builtin::ARG_MIN;
+    for (const ScalarType type :
+         {DataType(code, record.inputs),
+          changes_type ? record.type.scalar : DataType(code, record.inputs)}) {
+      if (MicroHas(code, type)) continue;
+      lacking.emplace(
+          absl::StrCat(schema::EnumNameBuiltin(code), " with ", NameOf(type)),
+          record.name);
+    }
+  }
+  return lacking;
 }
 
 TensorId ModelBuilder::CustomOp(std::string name, std::vector<TensorId> inputs,
@@ -93,8 +176,8 @@ class ModelBuilder::FileWriter {
         names_(model.tensors_.size()),
         indices_(model.tensors_.size()) {}
 
-  absl::StatusOr<std::string> Write() {
-    const std::vector<TensorId> live = LiveTensors();
+  absl::StatusOr<std::string> Write(const ModelNotes& notes) {
+    const std::vector<TensorId> live = model_.LiveTensors();
     NameTensors(live);
     // Buffer 0 is the empty one, of every tensor that is not a constant.
     buffers_.push_back(schema::CreateBuffer(file_));
@@ -114,35 +197,27 @@ class ModelBuilder::FileWriter {
     const auto outputs = Indices(model_.outputs_);
     const Offsets<schema::Subgraph> graphs = {schema::CreateSubgraphDirect(
         file_, &tensors, &inputs, &outputs, &operators, "main")};
-    const auto input_names = WriteNames(model_.inputs_);
-    const auto output_names = WriteNames(model_.outputs_);
+    const auto input_names = WriteNames(model_.inputs_, notes.input_names);
+    const auto output_names = WriteNames(model_.outputs_, notes.output_names);
     const Offsets<schema::Signature> signatures = {
         schema::CreateSignatureDirect(file_, &input_names, &output_names,
-                                      "serving_default")};
+                                      notes.signature.empty()
+                                          ? "serving_default"
+                                          : notes.signature.c_str())};
+    Offsets<schema::Metadata> metadata;
+    for (const auto& [name, bytes] : notes.metadata)
+      metadata.push_back(schema::CreateMetadataDirect(file_, name.c_str(),
+                                                      WriteBuffer(bytes)));
     constexpr uint32_t kFormatVersion = 3;
     schema::FinishModelBuffer(
-        file_,
-        schema::CreateModelDirect(file_, kFormatVersion, &codes_, &graphs,
-                                  "qmill", &buffers_, &signatures));
+        file_, schema::CreateModelDirect(
+                   file_, kFormatVersion, &codes_, &graphs, "qmill", &buffers_,
+                   metadata.empty() ? nullptr : &metadata, &signatures));
     return std::string(reinterpret_cast<const char*>(file_.GetBufferPointer()),
                        file_.GetSize());
   }
 
  private:
-  std::vector<TensorId> LiveTensors() const {
-    std::vector<bool> needed(model_.tensors_.size());
-    for (const TensorId id : model_.inputs_) needed[id] = true;
-    for (const TensorId id : model_.outputs_) needed[id] = true;
-    std::vector<TensorId> live;
-    for (auto id = static_cast<TensorId>(needed.size()); id-- > 0;) {
-      if (!needed[id]) continue;
-      live.push_back(id);
-      for (const TensorId x : model_.tensors_[id].inputs) needed[x] = true;
-    }
-    std::ranges::reverse(live);
-    return live;
-  }
-
   // From the end, so that a node's name goes to the last of its tensors.
   void NameTensors(std::vector<TensorId> live) {
     std::ranges::reverse(live);
@@ -161,11 +236,16 @@ class ModelBuilder::FileWriter {
     return ids;
   }
 
-  Offsets<schema::NamedTensor> WriteNames(const std::vector<TensorId>& ids) {
+  Offsets<schema::NamedTensor> WriteNames(
+      const std::vector<TensorId>& ids,
+      const std::map<std::string, std::string>& given) {
     Offsets<schema::NamedTensor> names;
     for (const TensorId id : ids) {
+      const auto it = given.find(names_[id]);
       names.push_back(schema::CreateNamedTensor(
-          file_, file_.CreateString(names_[id]), indices_[id]));
+          file_,
+          file_.CreateString(it != given.end() ? it->second : names_[id]),
+          indices_[id]));
     }
     return names;
   }
@@ -203,16 +283,16 @@ class ModelBuilder::FileWriter {
     const Record& record = model_.tensors_[id];
     const Builtin code = *record.code;
     const bool is_custom = code == Builtin::CUSTOM;
-    const auto [it, is_new] =
-        code_of_.emplace(std::pair(code, record.custom_name), codes_.size());
+    const auto [it, is_new] = code_of_.emplace(
+        std::tuple(code, record.version, record.custom_name), codes_.size());
     if (is_new) {
       const Builtin short_code =
           std::min(code, Builtin::PLACEHOLDER_FOR_GREATER_OP_CODES);
-      // LiteRT has no version 1 of that operator.
-      const int version = code == Builtin::BROADCAST_TO ? 2 : 1;
+
       codes_.push_back(schema::CreateOperatorCodeDirect(
           file_, static_cast<int8_t>(short_code),
-          is_custom ? record.custom_name.c_str() : nullptr, version, code));
+          is_custom ? record.custom_name.c_str() : nullptr, record.version,
+          code));
     }
     const std::vector<int32_t> inputs = Indices(record.inputs);
     const std::vector<int32_t> outputs = {indices_[id]};
@@ -229,11 +309,12 @@ class ModelBuilder::FileWriter {
   Offsets<schema::Buffer> buffers_;
   Offsets<schema::OperatorCode> codes_;
   std::map<absl::string_view, uint32_t> buffer_of_;
-  std::map<std::pair<Builtin, std::string>, uint32_t> code_of_;
+  std::map<std::tuple<Builtin, int, std::string>, uint32_t> code_of_;
 };
 
-absl::StatusOr<std::string> ModelBuilder::Serialize() const {
-  return FileWriter(*this).Write();
+absl::StatusOr<std::string> ModelBuilder::Serialize(
+    const ModelNotes& notes) const {
+  return FileWriter(*this).Write(notes);
 }
 
 }  // namespace qmill::tflite_export

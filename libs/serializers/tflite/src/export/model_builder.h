@@ -3,10 +3,12 @@
 
 #include <deque>
 #include <functional>
+#include <map>
 #include <string>
 #include <type_traits>
 #include <vector>
 
+#include "qmill/ir/model_notes.h"
 #include "qmill/ir/tensor.h"
 #include "tflite_generated.h"
 
@@ -55,7 +57,12 @@ class ModelBuilder {
   // Null unless it is a constant.
   const Tensor* constant(TensorId x) const;
 
-  absl::StatusOr<std::string> Serialize() const;
+  // Marks the operator that makes `x` as using a feature of that version.
+  TensorId AtVersion(int version, TensorId x);
+  // The operators that TFLite Micro lacks, each with a tensor that it makes.
+  std::map<std::string, std::string> BeyondMicro() const;
+
+  absl::StatusOr<std::string> Serialize(const ModelNotes& notes) const;
 
  private:
   class FileWriter;
@@ -70,10 +77,18 @@ class ModelBuilder {
     OptionsTable options;
     std::string custom_name;
     std::vector<uint8_t> custom_options;
+    int version = 1;
   };
 
   TensorId Add(Record record);
   TensorId Copy(TensorId x, const TensorType& type);
+  // The type of the data that an operator works on.
+  ScalarType DataType(Builtin code, const std::vector<TensorId>& inputs) const {
+    return type(inputs[code == Builtin::SELECT_V2 ? 1 : 0]).scalar;
+  }
+  TensorId InFloat(Builtin code, std::vector<TensorId> inputs,
+                   const TensorType& result, OptionsTable options);
+  std::vector<TensorId> LiveTensors() const;
 
   std::string name_;
   std::deque<Record> tensors_;

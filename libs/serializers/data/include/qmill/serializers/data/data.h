@@ -16,26 +16,50 @@
 namespace qmill {
 
 struct ImageOptions {
-  Normalization normalization;  // On pixels from 0 to 255.
+  Normalization normalization;  // On pixels from 0 to 255, and on arrays.
   bool bgr = false;
-  std::string resize = "stretch";  // One of ImageFit::Modes().
+  std::string resize = "stretch";        // One of ImageFit::Modes().
+  std::string interpolation = "pillow";  // Or "opencv".
 };
 
 struct DataOptions {
   ImageOptions images;
   // Inputs that the data lacks, by name, and the value of all their elements.
   std::map<std::string, double> fills;
-  // Told of pictures in a folder that are passed over for their format.
+  // Told of what is passed over.
   std::function<void(absl::string_view message)> warn = [](absl::string_view) {
   };
+  // The type of the numbers in raw files, if not the input's, such as "uint8".
+  std::string raw_type;
+  // Whether an array y that holds no classes is an error.
+  bool needs_labels = false;
 };
 
-// Opens a .npy, a .npz, an image, or a folder of those, as inputs for `graph`.
+// Going by its extension.
+QMILL_API bool IsDataFile(const std::filesystem::path& path);
+
+// Opens a data file, or a folder of those, as inputs for `graph`.
 // Samples are read one at a time, and errors name the file. Arrays match inputs
 // by name, else as in0, in1..., else the first as x; y holds labels.
 QMILL_API absl::StatusOr<std::unique_ptr<DataSource>> OpenData(
     const std::filesystem::path& path, const Graph& graph,
     const DataOptions& options = {});
+
+// Writes a .npz of arrays that come a few rows at a time. They wait in
+// temporary files, so memory does not grow with them.
+class QMILL_API NpzWriter {
+ public:
+  NpzWriter();
+  ~NpzWriter();
+
+  // Joins the rows to those of the same name, along axis 0.
+  absl::Status Append(const std::string& name, const Tensor& rows);
+  absl::Status Save(const std::filesystem::path& path);
+
+ private:
+  struct Spool;
+  std::unique_ptr<Spool> spool_;
+};
 
 // bfloat16, which NumPy lacks, is written as float32.
 QMILL_API absl::Status WriteNpz(

@@ -1,9 +1,8 @@
-#include "pnm.h"
-
 #include <algorithm>
 #include <charconv>
 
 #include "absl/strings/ascii.h"
+#include "pictures/picture.h"
 
 namespace qmill {
 namespace {
@@ -24,9 +23,8 @@ int64_t TakeNumber(absl::string_view& rest) {
 
 }  // namespace
 
-absl::StatusOr<std::string> WithEightBitLevels(std::string file) {
-  if (!file.starts_with("P5") && !file.starts_with("P6")) return file;
-  absl::string_view rest = absl::string_view(file).substr(2);
+absl::StatusOr<Picture> DecodePnm(absl::string_view file) {
+  absl::string_view rest = file.substr(2);
   const int64_t width = TakeNumber(rest);
   const int64_t height = TakeNumber(rest);
   const int64_t top = TakeNumber(rest);
@@ -34,22 +32,27 @@ absl::StatusOr<std::string> WithEightBitLevels(std::string file) {
       width > 0 && height > 0 && top > 0 && top <= UINT16_MAX && !rest.empty(),
       "the image's header is damaged");
   rest.remove_prefix(1);
-  const int64_t size = top > UINT8_MAX ? 2 : 1;
-  const int64_t row = width * (file[1] == '6' ? 3 : 1);
-  QMILL_REQUIRE(height <= std::ssize(rest) / size / row,
+  const bool is_deep = top > UINT8_MAX;
+  const int64_t size = is_deep ? 2 : 1;
+  const int64_t channels = file[1] == '6' ? 3 : 1;
+  QMILL_REQUIRE(height <= std::ssize(rest) / size / (width * channels),
                 "the image is truncated");
-
-  std::string result =
-      absl::StrCat(file.substr(0, 2), " ", width, " ", height, " 255\n");
+  QMILL_ASSIGN_OR_RETURN(
+      Picture picture,
+      Picture::Blank(file.size(), height, width, channels, is_deep));
   const auto* bytes = reinterpret_cast<const uint8_t*>(rest.data());
-  for (int64_t i = 0; i < height * row; ++i, bytes += size) {
+  for (int64_t i = 0; i < picture.pixels.size(); ++i, bytes += size) {
     const int64_t level =
-        std::min<int64_t>(size == 1 ? bytes[0] : bytes[0] << 8 | bytes[1], top);
-    // For 16 bits this is the high byte, as with a PNG.
-    result += static_cast<char>(size == 1 ? (level * 255 + top / 2) / top
-                                          : level * 256 / (top + 1));
+        std::min<int64_t>(is_deep ? bytes[0] << 8 | bytes[1] : bytes[0], top);
+    if (is_deep) {
+      picture.pixels.mutable_data<uint16_t>()[i] =
+          (level * UINT16_MAX + top / 2) / top;
+    } else {
+      picture.pixels.mutable_data<uint8_t>()[i] =
+          (level * UINT8_MAX + top / 2) / top;
+    }
   }
-  return result;
+  return picture;
 }
 
 }  // namespace qmill
