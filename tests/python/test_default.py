@@ -228,3 +228,16 @@ def test_scores_that_share_an_integer_output_with_boxes_draw_a_warning(tmp_path)
     )
     _, result = compile_on(case, normal(4, *case.shape), tmp_path, "-p", "tflite")
     assert "concat 'y' puts outputs of unlike ranges under one scale" in result.stderr
+
+
+@pytest.mark.parametrize("depth", [0, -3e38])
+def test_deep_scores_are_not_taken_for_a_mask(depth, tmp_path):
+    case = Case(
+        """n = Neg(x) k = Transpose<perm = [0, 2, 1]>(n) s = MatMul(x, k)
+        m = Add(s, bias) y = Softmax(m)""",
+        (1, 8, 12),
+        bias=normal(8, 8) + np.triu(np.full((8, 8), depth, np.float32), 1),
+    )
+    samples = 10 + normal(17, 1, 8, 12) / 20
+    model, _ = compile_on(case, samples[1:], tmp_path, "-p", "int16")
+    assert unseen_db(case, model, samples[0], tmp_path) > 20

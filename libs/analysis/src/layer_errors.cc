@@ -31,6 +31,13 @@ const Node& ProducerOf(const Node& node) {
   return *producer;
 }
 
+// A name that a pass made up may be that of another node in the float model.
+bool ShareASource(const Node& a, const Node& b) {
+  return a.sources().empty() || b.sources().empty() ||
+         std::ranges::find_first_of(a.sources(), b.sources()) !=
+             a.sources().end();
+}
+
 Distribution Summarize(const Histogram& values, std::optional<Range> kept) {
   constexpr int kParts = 75;
   Range span = values.extremes();
@@ -112,6 +119,7 @@ class Analyzer {
     const auto* gains =
         ProducerOf(node).Annotation<Floats>(annotation::kChannelGains);
     if (it == floats.end() || it->second->shape() != node.shape() ||
+        !ShareASource(*it->second, node) ||
         (gains != nullptr && std::ssize(*gains) != node.tensor().channels())) {
       return {};
     }

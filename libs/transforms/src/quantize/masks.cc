@@ -11,8 +11,9 @@
 namespace qmill {
 namespace {
 
-// Anything this far below 0 is a mask, and no score.
+// A mask reaches this far below 0. So may scores, but never the second depth.
 constexpr double kMaskDepth = -1000;
+constexpr double kLeastScore = -1e6;
 
 constexpr char kComputesMask[] = "it computes an attention mask";
 
@@ -37,6 +38,16 @@ NodeOr AddWithRange(NodeSpec spec, Range range, Rewriter& rewriter) {
   return rewriter.Add(std::move(spec));
 }
 
+// Whether it has a product of queries and keys in it, however deep that goes.
+bool HoldsScores(const Node& node, int steps = 4) {
+  if (node.Is("matmul")) return true;
+  return steps > 0 &&
+         (node.op().Has(kElementwise) || node.op().Has(kMovesData)) &&
+         std::ranges::any_of(node.operands(), [&](const Node* operand) {
+           return HoldsScores(*operand, steps - 1);
+         });
+}
+
 struct Scores {
   const Node* node = nullptr;
   Range range;
@@ -54,13 +65,16 @@ absl::StatusOr<Scores> BoundMasks(const Node& logits, int most, double row,
        {std::pair(last - 1, last), std::pair(last, last - 1)}) {
     const std::optional<Range> mask = Observed(logits.operand(mask_at));
     const std::optional<Range> seen = Observed(logits.operand(scores_at));
-    if (!mask || !seen || !(mask->min <= kMaskDepth && mask->max < -kMaskDepth))
+    if (!mask || !seen ||
+        !(mask->min <= kMaskDepth && mask->max < -kMaskDepth) ||
+        HoldsScores(logits.operand(mask_at)))
       continue;
     Scores scores{&logits.operand(scores_at), *seen};
     if (!(seen->min > kMaskDepth)) {
-      QMILL_ASSIGN_OR_RETURN(scores,
+      QMILL_ASSIGN_OR_RETURN(const Scores inner,
                              BoundMasks(*scores.node, most - 1, row, rewriter));
-      if (scores.node == nullptr) continue;
+      if (inner.node != nullptr) scores = inner;
+      if (!(scores.range.min > kLeastScore)) continue;
     }
     // Together, all masked positions then weigh under 1/1000 of the least
     // score.
