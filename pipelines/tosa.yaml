@@ -6,7 +6,7 @@ passes:
   - scales-to-depthwise
   - calibrate: {method: mse}
   - equalize
-  - quantize: {activations: int8, io: integer, integer_only: true}
+  - quantize: {activations: int8, io: integer, target_types: [int8, int16]}
   - hoist-requantize
   - fuse-requantize
   - partition: {backends: [mla, ev, cpu]}

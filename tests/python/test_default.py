@@ -176,14 +176,26 @@ def test_a_target_chooses_among_the_types_that_it_takes(pipeline, tmp_path):
     model, _ = compile_on(case, samples, tmp_path, "-p", pipeline)
     assert qmill_json("eval", model, *against)["sqnr_db"] < 10
 
-    for aim, warns in (25, False), (90, True):
+    takes_floats = pipeline == "cortex-m"
+    for aim, is_beyond_integers in (25, False), (60, True):
         flags = ("-p", pipeline, "--target-db", aim)
         model, result = compile_on(case, samples, tmp_path, *flags)
+        warns = is_beyond_integers and not takes_floats
         assert ("out of reach" in result.stderr) == warns
-        assert qmill_json("eval", model, *against)["sqnr_db"] > 25
-        assert float_nodes(model) == []
-        kind = "c" if pipeline == "cortex-m" else pipeline
-        assert export(model, kind, tmp_path)[1] == ""
+        assert qmill_json("eval", model, *against)["sqnr_db"] > (25 if warns else aim)
+        has_floats = is_beyond_integers and takes_floats
+        assert bool(float_nodes(model)) == has_floats
+        warnings = export(model, "c" if takes_floats else pipeline, tmp_path)[1]
+        assert "in float" in warnings if has_floats else warnings == ""
+
+
+@pytest.mark.parametrize(("aim", "kind"), [(25, "int8"), (60, "int16")])
+def test_an_integer_input_is_raised_only_if_it_must_be(aim, kind, tmp_path):
+    case = Case("t = Transpose(x) y = Tanh(t)")
+    flags = ("-p", "cortex-m", "--target-db", aim)
+    model, result = compile_on(case, normal(32, *case.shape), tmp_path, *flags)
+    assert "out of reach" not in result.stderr
+    assert qmill_json("inspect", model)["inputs"][0]["type"] == kind
 
 
 def test_an_override_may_name_an_operator(tmp_path):

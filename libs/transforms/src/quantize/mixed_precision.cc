@@ -50,7 +50,7 @@ absl::StatusOr<bool> MixPrecisions(Graph& graph, const Options& options,
   if (options.Bool("rotate"))
     QMILL_RETURN_IF_ERROR(RotateCalibrated(graph, context));
   QMILL_ASSIGN_OR_RETURN(const Scheme base, Scheme().With(options));
-  if ((options.Has("sound_db") || options.Bool("integer_only")) &&
+  if ((options.Has("sound_db") || options.Has("target_types")) &&
       !options.Has("max_top1_drop") && CanChooseFor(base, context)) {
     QMILL_ASSIGN_OR_RETURN(graph, QuantizeSoundly(graph, options,
                                                   {options.Float("target_db"),
@@ -65,10 +65,8 @@ absl::StatusOr<bool> MixPrecisions(Graph& graph, const Options& options,
                 "'max_top1_drop' needs labelled data; add an array 'y'");
   Goal goal{.types = options.StringList("types"),
             .probes = options.Int("probes")};
-  if (options.Bool("integer_only")) {
-    goal.keeps_types = true;
-    goal.KeepToIntegers();
-  }
+  goal.keeps_types = options.Has("target_types");
+  goal.KeepToTarget(options);
   if (options.Has("target_db")) goal.target_db = options.Float("target_db");
   if (options.Has("max_top1_drop"))
     goal.max_top1_drop = options.Float("max_top1_drop");

@@ -164,6 +164,11 @@ class Planner {
     const bool follows = FollowsItsOperand(node) &&
                          !overridden_[node.index()] &&
                          !IsFloat32(node.operand(0));
+    const Scheme& own = Of(node).scheme;
+    Of(node).ends_finely =
+        (own.keeps_type && own.activations == ScalarType::kFloat32) ||
+        (FollowsItsOperand(node) && !overridden_[node.index()] &&
+         Of(node.operand(0)).ends_finely);
     Adopt(node, Of(follows ? node.operand(0) : node).scheme);
   }
 

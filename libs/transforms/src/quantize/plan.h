@@ -18,6 +18,8 @@ struct NodePlan {
   const RowScaled* row_scaled = nullptr;
   // Whether a float layer reads its weights from integers.
   bool stores_integers = false;
+  // Whether it is float, and gives int16 if it must give an integer output.
+  bool ends_finely = false;
   // Set for a float operator that stays in float32.
   std::string why_float;
   std::vector<const Node*> users;

@@ -341,7 +341,9 @@ class Quantizer {
     if (!IsConvertible(value)) return made;
     if (!plan_.integer_io) return In(value.tensor(), value);
     if (IsNarrow(made->scalar())) return made;
-    QMILL_ASSIGN_OR_RETURN(const TensorType type, NarrowType(value, nullptr));
+    Scheme scheme = OwnScheme(value);
+    if (plan_[value].ends_finely) scheme.activations = ScalarType::kInt16;
+    QMILL_ASSIGN_OR_RETURN(const TensorType type, scheme.TypeOf(value));
     return In(type, value);
   }
 
@@ -495,9 +497,12 @@ PassDef QuantizePass() {
        "Keep fitted weights only if samples that they did not see agree"});
   options.push_back({"rotate", OptionKind::kBool, "false",
                      "First run the pass rotate, and calibrate again"});
-  options.push_back(
-      {"integer_only", OptionKind::kBool, "false",
-       "A search raises layers only as far as integer targets follow"});
+  options.push_back({"target_types",
+                     OptionKind::kStrings,
+                     "",
+                     "The types that the target takes, if a search may not "
+                     "raise layers to all",
+                     {"int8", "int16", "bfloat16", "float"}});
   options.push_back({"save", OptionKind::kString, "",
                      "A file for the overrides that a search chose"});
   options.push_back({.name = "overrides",

@@ -30,6 +30,7 @@ struct Layer {
   std::string op;
   // Of its input, if that is rotated; else 0.
   double crest;
+  bool is_input;
 };
 
 // For each layer, an index of the levels.
@@ -93,6 +94,8 @@ class Search {
     std::vector<const Node*> nodes;
     std::ranges::copy_if(
         graph_.nodes(), std::back_inserter(nodes), [&](const Node* node) {
+          if (node->Is(Structure::kPlaceholder))
+            return goal_.raises_inputs && plan[*node].scheme.is_integer();
           return plan[*node].rule != nullptr && !FollowsItsOperand(*node);
         });
     // Layers of a kind tend to be alike, so they are measured together.
@@ -104,9 +107,10 @@ class Search {
     for (const Node* node : nodes) --others[node->op().name()];
     for (const Node* node : nodes) {
       const std::string& op = node->op().name();
-      layers_.push_back({globs[node->index()], WorkOf(*node),
-                         others[op] == 0 ? op : "",
-                         CrestOfRotation(node->operand(0))});
+      layers_.push_back(
+          {globs[node->index()], WorkOf(*node), others[op] == 0 ? op : "",
+           node->operands().empty() ? 0 : CrestOfRotation(node->operand(0)),
+           node->operands().empty()});
     }
 
     const bool is_int4 = plan.base.weights == ScalarType::kInt4;
@@ -131,7 +135,9 @@ class Search {
                       bool as_kind = false) const {
     std::vector<std::pair<std::string, std::string>> fields = {
         {as_kind ? "op" : "match", as_kind ? layer.op : layer.glob},
-        {"activations", level.type}};
+        {"activations", layer.is_input && !level.type.starts_with("int")
+                            ? "int16"
+                            : level.type}};
     if (names_weights_ && &level != levels_.data() &&
         level.type.starts_with("int")) {
       fields.emplace_back("weights", "int8");
@@ -197,10 +203,13 @@ class Search {
     const Level exact{"float"};
     // Fitting the weights for each probe would take too long.
     std::vector<Options> overrides(1);
-    QMILL_ASSIGN_OR_RETURN(overrides[0],
-                           Plan::MakeOverride({{"match", "*"},
-                                               {"fit_weights", "false"},
-                                               {"bias_correction", "plain"}}));
+    QMILL_ASSIGN_OR_RETURN(
+        overrides[0],
+        Plan::MakeOverride(
+            {{"match", "*"},
+             {"keep_type", goal_.raises_inputs ? "true" : "false"},
+             {"fit_weights", "false"},
+             {"bias_correction", "plain"}}));
     for (size_t i = 0; i < layers_.size(); ++i) {
       QMILL_RETURN_IF_ERROR(
           Assign(layers_[i], i >= first && i < end ? level : exact, overrides));
@@ -354,6 +363,13 @@ class Search {
 void Goal::KeepToIntegers() {
   std::erase_if(
       types, [](const std::string& type) { return !type.starts_with("int"); });
+}
+
+void Goal::KeepToTarget(const Options& options) {
+  if (!options.Has("target_types")) return;
+  std::erase_if(types, [&](const std::string& type) {
+    return std::ranges::count(options.StringList("target_types"), type) == 0;
+  });
 }
 
 bool Goal::IsMetBy(const Score& score, double spare_db) const {

@@ -23,8 +23,12 @@ struct Goal {
   // Whether types change only between layers, so that every format takes them.
   bool keeps_types = false;
   bool scales_rows = false;
+  // Whether the integer inputs of the model count as layers.
+  bool raises_inputs = false;
 
   void KeepToIntegers();
+  // By the option `target_types` of quantize.
+  void KeepToTarget(const Options& options);
   bool IsMetBy(const Score& score, double spare_db = 0) const;
 };
 

@@ -74,12 +74,20 @@ class Chooser {
         held_out = std::move(ranged);
       }
     }
-    if (!goal.IsMetBy(best.score) && !options_.Bool("integer_only") &&
-        (aim_.is_demanded || first.db < kRuinedDb)) {
-      goal.types = aim_.is_demanded
-                       ? options_.StringList("types")
-                       : std::vector<std::string>{"int16", "float"};
+    // That changes the model's interface, so it comes late, and only if asked
+    // for.
+    if (!goal.IsMetBy(best.score) && aim_.is_demanded &&
+        options_.String("io") == "integer") {
+      goal.raises_inputs = true;
       QMILL_ASSIGN_OR_RETURN(best, Search(held_out, goal));
+    }
+    Goal wider = goal;
+    wider.types = aim_.is_demanded ? options_.StringList("types")
+                                   : std::vector<std::string>{"int16", "float"};
+    wider.KeepToTarget(options_);
+    if (!goal.IsMetBy(best.score) && wider.types != goal.types &&
+        (aim_.is_demanded || first.db < kRuinedDb)) {
+      QMILL_ASSIGN_OR_RETURN(best, Search(held_out, wider));
     }
 
     QMILL_RETURN_IF_ERROR(Tell(best, rotates));
@@ -104,6 +112,7 @@ class Chooser {
     if (!aim_.is_demanded) return goal;
     goal.types = options_.StringList("types");
     goal.KeepToIntegers();
+    goal.KeepToTarget(options_);
     goal.probes = options_.Int("probes");
     goal.returns_to_base = true;
     return goal;
@@ -154,7 +163,7 @@ class Chooser {
             : yaml));
     if (raised.score.db < aim_.db) {
       const bool is_held_back =
-          aim_.is_demanded || options_.Bool("integer_only");
+          aim_.is_demanded || options_.Has("target_types");
       context_.warn(
           is_held_back
               ? absl::StrFormat("the target is out of reach: the best in the "
