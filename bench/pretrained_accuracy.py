@@ -19,8 +19,6 @@ from tokenizers import Tokenizer
 
 EXPORTED = QMILL.parents[2] / "pretrained"
 TOKENS = 32
-# Weights stay int8, and no layer goes to float.
-MIXED = ["--target-db", "20", "--set", "mixed-precision.types=int16"]
 
 Arrays = dict[str, Array]
 
@@ -37,7 +35,7 @@ def run_both(
         summary = qmill(
             "compile", model, "-c", folder / "calib.npz", *flags, "-o", folder / "m.qm"
         )
-        print(*re.findall("(?m)^(?:mixed-precision|SQNR).*", summary), sep="\n")
+        print(*re.findall("(?m)^(?:auto|SQNR).*", summary), sep="\n")
         print(f"compiled in {time.perf_counter() - start:.0f} s", flush=True)
         qmill(
             "run", folder / "m.qm", "-i", folder / "eval.npz", "-o", folder / "out.npz"
@@ -93,7 +91,6 @@ def sentence_encoder(flags: list[str]) -> str:
 
 
 def main() -> None:
-    brief = ["--set=mixed-precision.samples=4", "--set=mixed-precision.probes=12"]
     cases = {
         "resnet18": lambda: classifier(
             "resnet18.a1_in1k.onnx", "imagenet", 128, ["-p", "accurate"]
@@ -101,10 +98,8 @@ def main() -> None:
         "resnet18-int8": lambda: classifier(
             "resnet18.a1_in1k.onnx", "imagenet", 128, ["-p", "int8"]
         ),
-        "vit": lambda: classifier(
-            "vit-base-patch16-224.onnx", "vit", 16, MIXED + brief
-        ),
-        "minilm": lambda: sentence_encoder([*MIXED, "--set=mixed-precision.probes=24"]),
+        "vit": lambda: classifier("vit-base-patch16-224.onnx", "vit", 24, []),
+        "minilm": lambda: sentence_encoder([]),
         "minilm-int8": lambda: sentence_encoder(["-p", "int8"]),
         "minilm-accurate": lambda: sentence_encoder(["-p", "accurate"]),
     }
