@@ -11,6 +11,7 @@ import subprocess
 import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 import imagenet
 import numpy as np
@@ -24,8 +25,10 @@ GENERATED = {"resnet18": imagenet.resnet18, "mobilenet_v2": imagenet.mobilenet_v
 CALIBRATION_SAMPLES = 16
 # The peers' files are kept here, as they take long to make.
 FOLDER = QMILL.parents[2] / "latency"
-# The peers whose arithmetic does not saturate.
-RIGHT_PEERS = ("ORT float", "ORT exact", "LiteRT")
+# The peers whose arithmetic does not saturate. ORT's default does without VNNI.
+RIGHT_PEERS = ["ORT float", "ORT exact", "LiteRT"]
+if "vnni" in Path("/proc/cpuinfo").read_text():
+    RIGHT_PEERS.append("ORT default")
 
 # Runs for about the given seconds, and gives the median in milliseconds.
 Timer = Callable[[float], float]
@@ -82,7 +85,7 @@ def onnx_contestants(name: str, threads: int) -> Contestants:
     return ours, {
         "ORT float": peers.onnx_runtime(prepared, x[:1], threads),
         "ORT exact": peers.onnx_runtime(quantized, x[:1], threads, exact=True),
-        "ORT saturating": peers.onnx_runtime(quantized, x[:1], threads),
+        "ORT default": peers.onnx_runtime(quantized, x[:1], threads),
     }
 
 
@@ -123,7 +126,7 @@ def measure(name: str, options: argparse.Namespace) -> dict[str, float]:
     columns = {f"{key} ms": each for key, each in times.items()}
     columns["fastest right peer / int8"] = fastest / times["int8"]
     if "float" in times:
-        columns["saturating / int8"] = times["ORT saturating"] / times["int8"]
+        columns["ORT default / int8"] = times["ORT default"] / times["int8"]
         columns["float / ORT float"] = times["float"] / times["ORT float"]
     columns["share of peak"] = macs / times["int8"] / 1e6 / peak
     return {key: float(np.median(each)) for key, each in columns.items()}
