@@ -51,6 +51,29 @@ def test_onnx_weights_are_unsigned_so_that_no_kernel_saturates(flags, kind, tmp_
     assert [array.dtype.name for array in arrays if array.ndim == 2] == [kind]
 
 
+@pytest.mark.parametrize(("io", "ports"), [("float", set()), ("integer", {"int8"})])
+def test_onnx_activations_are_unsigned_but_for_the_ports(io, ports, tmp_path):
+    case = Case("r = Relu(x) t = Tanh(x) c = Concat<axis=1>(r, t) y = Abs(c)", (1, 8))
+    model = case.compile(tmp_path, f"quantize.io={io}", pipeline="int8")
+    sample = case.sample()
+    feeds = {"x": (sample * 30).astype(np.int8) if ports else sample}
+
+    def inspect(*flags):
+        path, _ = export(model, "onnx", tmp_path, *flags)
+        graph = onnx.load(path).graph
+        constants = {c.name: onnx.numpy_helper.to_array(c) for c in graph.initializer}
+        inner, outer = set(), set()
+        for node in graph.node:
+            if node.op_type == "QuantizeLinear":
+                is_port = node.output[0] == graph.output[0].name
+                (outer if is_port else inner).add(constants[node.input[2]].dtype.name)
+        return inner, outer, in_default_session(path, feeds)[0].tolist()
+
+    *kinds, expected = inspect("--set", "activations=int8")
+    assert kinds == [{"int8"}, ports]
+    assert inspect() == ({"uint8"}, ports, expected)
+
+
 def in_every_tflite(case, kind, folder):
     """The file, and its SQNR against the float model."""
     model = case.compile(folder, f"quantize.activations={kind}")

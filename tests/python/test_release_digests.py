@@ -27,7 +27,7 @@ CHANGES = [
         ["int8 as tosa"],
         FLOAT_SOFTMAX,
     ),
-    ("ONNX has uint8 weights, and the lowest opset", ["int8 as onnx"], ["*"]),
+    ("ONNX stores int8 as uint8, in the lowest opset", ["int8 as onnx"], ["*"]),
     (
         "TFLite has true operator versions, named activations and metadata",
         ["int8 as tflite", "tflite as tflite"],

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "export/unsigned_activations.h"
 #include "qmill/ir/file.h"
 #include "qmill/ir/model_notes.h"
 
@@ -479,6 +480,8 @@ absl::Status Export(const Graph& graph, const WriteRequest& request) {
   }
   QMILL_RETURN_IF_ERROR(
       GraphWriter(graph.registry(), converters, model).WriteOutermost(flat));
+  if (request.options.String("activations") == "uint8")
+    MakeActivationsUnsigned(model);
   QMILL_ASSIGN_OR_RETURN(const std::string bytes, Serialize(model));
   QMILL_RETURN_IF_ERROR(WriteFile(request.path, bytes));
   WalkNodes(graph, [&](const Node& node) {
@@ -512,6 +515,11 @@ std::vector<OptionSpec> ExportOptions() {
            OptionKind::kString,
            "uint8",
            "How int8 weights are stored; as int8 they saturate on some CPUs",
+           {"uint8", "int8"}},
+          {"activations",
+           OptionKind::kString,
+           "uint8",
+           "How int8 activations are stored; OpenVINO needs uint8",
            {"uint8", "int8"}}};
 }
 
