@@ -29,9 +29,14 @@ Shape WithRank(Shape shape, size_t rank) {
   return shape;
 }
 
+// One that gives its numbers no other scale.
+bool IsPlainTranspose(const Node& node) {
+  return node.Is("transpose") && node.spec().quantization.empty();
+}
+
 // Transposes `x`, merging with a transpose that made it.
 NodeOr Transposed(const Node* x, Ints permutation, Rewriter& rewriter) {
-  if (x->Is("transpose") && x->spec().quantization.empty()) {
+  if (IsPlainTranspose(*x)) {
     permutation = Picked(x->IntList("permutation"), permutation);
     x = &x->operand(0);
   }
@@ -89,9 +94,8 @@ NodeOr SinkOrMerge(const Node& node, Rewriter& rewriter) {
   if (node.Is("transpose")) {
     const Ints& permutation = node.IntList("permutation");
     const Node& x = node.operand(0);
-    const bool merges = x.Is("transpose") && x.spec().quantization.empty();
-    if (!node.spec().quantization.empty() ||
-        (!merges && !std::ranges::is_sorted(permutation))) {
+    if (!IsPlainTranspose(node) ||
+        (!IsPlainTranspose(x) && !std::ranges::is_sorted(permutation))) {
       return nullptr;
     }
     return Transposed(&x, permutation, rewriter);
@@ -113,8 +117,7 @@ NodeOr SinkOrMerge(const Node& node, Rewriter& rewriter) {
 
 // This comes last, as a reshape can no longer cancel a transpose.
 NodeOr TransposeToReshape(const Node& node, Rewriter& rewriter) {
-  if (!node.Is("transpose") || !node.spec().quantization.empty() ||
-      node.tensor().quantization.per_channel() ||
+  if (!IsPlainTranspose(node) || node.tensor().quantization.per_channel() ||
       !KeepsOrder(node.operand(0).shape(), node.IntList("permutation"))) {
     return nullptr;
   }
