@@ -91,11 +91,10 @@ NodeOr SinkOrMerge(const Node& node, Rewriter& rewriter) {
   QMILL_ASSIGN_OR_RETURN(const Node* selected,
                          SelectChannelsLast(node, rewriter));
   if (selected != nullptr) return selected;
-  if (node.Is("transpose")) {
+  if (IsPlainTranspose(node)) {
     const Ints& permutation = node.IntList("permutation");
     const Node& x = node.operand(0);
-    if (!IsPlainTranspose(node) ||
-        (!IsPlainTranspose(x) && !std::ranges::is_sorted(permutation))) {
+    if (!IsPlainTranspose(x) && !std::ranges::is_sorted(permutation)) {
       return nullptr;
     }
     return Transposed(&x, permutation, rewriter);
