@@ -2,6 +2,7 @@
 
 #include "channel_selection.h"
 #include "passes.h"
+#include "qmill/ir/operators.h"
 
 namespace qmill {
 namespace {
@@ -16,12 +17,6 @@ Ints Picked(const Ints& from, const Ints& indices) {
   Ints picked;
   for (const int64_t index : indices) picked.push_back(from[index]);
   return picked;
-}
-
-// Whether the transposition moves only axes of size 1, and so no data.
-bool KeepsOrder(const Shape& shape, Ints permutation) {
-  std::erase_if(permutation, [&](int64_t axis) { return shape[axis] == 1; });
-  return std::ranges::is_sorted(permutation);
 }
 
 Shape WithRank(Shape shape, size_t rank) {
@@ -53,8 +48,9 @@ bool SinkingPays(const Node& node, const Ints& permutation) {
         operand->IntList("permutation") == permutation) {
       ++gain;
     } else if (operand->constant() == nullptr &&
-               !KeepsOrder(WithRank(operand->shape(), permutation.size()),
-                           Inverse(permutation))) {
+               !TransposeKeepsOrder(
+                   WithRank(operand->shape(), permutation.size()),
+                   Inverse(permutation))) {
       --gain;
     }
   }
@@ -117,7 +113,8 @@ NodeOr SinkOrMerge(const Node& node, Rewriter& rewriter) {
 // This comes last, as a reshape can no longer cancel a transpose.
 NodeOr TransposeToReshape(const Node& node, Rewriter& rewriter) {
   if (!IsPlainTranspose(node) || node.tensor().quantization.per_channel() ||
-      !KeepsOrder(node.operand(0).shape(), node.IntList("permutation"))) {
+      !TransposeKeepsOrder(node.operand(0).shape(),
+                           node.IntList("permutation"))) {
     return nullptr;
   }
   return rewriter.Reshape(&node.operand(0), node.shape());
