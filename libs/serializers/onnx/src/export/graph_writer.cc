@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "export/converters.h"
 #include "export/unsigned_activations.h"
 #include "qmill/ir/file.h"
 #include "qmill/ir/model_notes.h"
@@ -461,12 +462,16 @@ absl::Status GraphWriter::WriteOutermost(const Graph& graph) {
 }
 
 absl::Status Export(const Graph& graph, const WriteRequest& request) {
-  const Converters converters = AllConverters();
+  Converters converters;
+  Limits limits;
+  AddElementwise(converters, limits);
+  AddLayers(converters, limits);
+  AddTensorOperators(converters);
   QMILL_ASSIGN_OR_RETURN(
       Graph flat,
-      InOperatorsOf(
-          kFormat, graph,
-          std::bind_front(IsWritable, std::cref(converters), AllLimits())));
+      InOperatorsOf(kFormat, graph,
+                    std::bind_front(IsWritable, std::cref(converters),
+                                    std::cref(limits))));
   QMILL_RETURN_IF_ERROR(Rewriter::Apply(flat, AsMatrixLayer).status());
   TargetModel model{.shifts_weights =
                         request.options.String("weights") == "uint8"};

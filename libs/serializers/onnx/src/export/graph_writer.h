@@ -32,9 +32,6 @@ using Converter =
     std::function<absl::StatusOr<Value>(const Node&, GraphWriter&)>;
 using Converters = std::map<std::string, Converter>;
 
-Converters AllConverters();
-Limits AllLimits();
-
 // Writes one graph. Converters compute on real numbers, and it puts
 // DequantizeLinear before them and QuantizeLinear after, or Casts for bfloat16.
 class GraphWriter {
