@@ -25,7 +25,7 @@ GENERATED = {"resnet18": imagenet.resnet18, "mobilenet_v2": imagenet.mobilenet_v
 CALIBRATION_SAMPLES = 16
 # The peers' files are kept here, as they take long to make.
 FOLDER = QMILL.parents[2] / "latency"
-# The peers whose arithmetic does not saturate. ORT's default does without VNNI.
+# The peers whose arithmetic does not saturate. ORT's default needs VNNI for that.
 RIGHT_PEERS = ["ORT float", "ORT exact", "LiteRT"]
 if "vnni" in Path("/proc/cpuinfo").read_text():
     RIGHT_PEERS.append("ORT default")
