@@ -18,7 +18,7 @@ install(FILES
   cmake/QmillDependencies.cmake cmake/QmillPlugins.cmake cmake/plugin.map
   DESTINATION lib/cmake/qmill)
 
-if(PROJECT_IS_TOP_LEVEL)
+if(PROJECT_IS_TOP_LEVEL AND NOT SKBUILD)
   install(FILES README.md DESTINATION share/doc/qmill)
   install(DIRECTORY docs DESTINATION share/doc/qmill)
   set(CPACK_GENERATOR DEB)

@@ -43,11 +43,12 @@ function(qmill_add_components folder)
 endfunction()
 
 # qmill_add_library(NAME VERSION x.y.z SOURCES ... [FOLDER include/qmill/...]
-#                   [USES qmill's libraries] [NEEDS names of dependencies])
+#                   [USES qmill's libraries] [NEEDS names of dependencies]
+#                   [SHOWS those of USES, besides ir, that its headers include])
 # Defines qmill::NAME from the include/ and src/ of the current folder, and the
 # component NAME of the package.
 function(qmill_add_library name)
-  cmake_parse_arguments(arg "" "VERSION;FOLDER" "SOURCES;USES;NEEDS" ${ARGN})
+  cmake_parse_arguments(arg "" "VERSION;FOLDER" "SOURCES;USES;NEEDS;SHOWS" ${ARGN})
   set(target qmill_${name})
   if(NOT arg_FOLDER)
     set(arg_FOLDER ${name})
@@ -64,8 +65,13 @@ function(qmill_add_library name)
   add_library(${target} ${arg_SOURCES})
   add_library(qmill::${name} ALIAS ${target})
   string(REGEX MATCH "^[0-9]+" major ${arg_VERSION})
-  set_target_properties(${target} PROPERTIES
-    VERSION ${arg_VERSION} SOVERSION ${major} EXPORT_NAME ${name})
+  set_target_properties(${target} PROPERTIES SOVERSION ${major} EXPORT_NAME ${name})
+  # A wheel cannot hold links, so there each library has one name.
+  if(SKBUILD)
+    set(links NAMELINK_SKIP)
+  else()
+    set_target_properties(${target} PROPERTIES VERSION ${arg_VERSION})
+  endif()
   target_include_directories(${target} PRIVATE src PUBLIC
     "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include;${generated}>"
     $<INSTALL_INTERFACE:include>)
@@ -73,9 +79,8 @@ function(qmill_add_library name)
     "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/library.map")
   target_link_libraries(${target} PUBLIC qmill::prerequisites)
   foreach(library ${arg_USES})
-    # Only ir's types appear in other libraries' headers.
-    if(library STREQUAL "ir")
-      target_link_libraries(${target} PUBLIC qmill::ir)
+    if(library STREQUAL "ir" OR library IN_LIST arg_SHOWS)
+      target_link_libraries(${target} PUBLIC qmill::${library})
     else()
       target_link_libraries(${target} PRIVATE qmill::${library})
     endif()
@@ -87,7 +92,8 @@ function(qmill_add_library name)
   qmill_set_options(${target})
   qmill_use_pch(${target})
 
-  install(TARGETS ${target} EXPORT qmill-${name} DESTINATION lib)
+  install(TARGETS ${target} EXPORT qmill-${name}
+    ARCHIVE DESTINATION lib LIBRARY DESTINATION lib ${links})
   install(EXPORT qmill-${name} NAMESPACE qmill:: DESTINATION lib/cmake/qmill)
   install(DIRECTORY include/ ${generated}/ DESTINATION include)
   # A shared library has linked what it needs, so its user need not.

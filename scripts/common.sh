@@ -34,6 +34,15 @@ install_packages() {
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
 }
 
+# With the Python package, once install_python has run.
+configure_preset() {
+  local python=()
+  if cmp -s scripts/requirements.txt build/venv/requirements.txt; then
+    python=(-DQMILL_BUILD_PYTHON=ON "-DPython_EXECUTABLE=$PWD/build/venv/bin/python")
+  fi
+  cmake --preset "$1" "${python[@]}" --log-level=WARNING >/dev/null
+}
+
 # build_preset PRESET [TARGET]... builds those targets, or all.
 build_preset() {
   local preset=$1
@@ -42,7 +51,7 @@ build_preset() {
   if [[ $preset != release && $preset != static ]]; then
     install_packages clang-19 libclang-rt-19-dev llvm-19
   fi
-  cmake --preset "$preset" --log-level=WARNING >/dev/null
+  configure_preset "$preset"
   cmake --build --preset "$preset" --parallel "$(nproc)" --target "${@:-all}"
 }
 
@@ -50,7 +59,7 @@ build_preset() {
 # -arm, puts those of requirements-arm.txt into build/venv-arm.
 install_python() {
   local venv=build/venv${1:-} pins=scripts/requirements${1:-}.txt
-  install_packages ca-certificates python3-venv
+  install_packages ca-certificates python3-dev python3-venv
   cmp -s "$pins" "$venv/requirements.txt" && return 0
   /usr/bin/python3 -m venv "$venv"
   "$venv/bin/pip" install --quiet -r "$pins"

@@ -11,7 +11,7 @@ build/venv/bin/ruff format --check --quiet .
 build/venv/bin/ruff check --quiet .
 build/venv/bin/mypy
 
-cmake --preset lint --log-level=WARNING >/dev/null
+configure_preset lint
 cmake --build build/lint --target qmill_schemas >/dev/null
 if (($# == 0)); then
   mapfile -t sources < <(tracked '*.cc')

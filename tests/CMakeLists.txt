@@ -42,6 +42,11 @@ foreach(dependency highway threads)
   target_link_libraries(backends_test PRIVATE ${qmill_dependency_target})
 endforeach()
 qmill_add_test(driver SOURCES driver/driver_test.cc driver/formats_test.cc)
+qmill_add_test(library SOURCES
+  library/c_api_test.cc library/cluster_test.cc library/compiler_test.cc
+  library/runtime_test.cc
+  LINK qmill::compiler)
+add_dependencies(library_test qmill_plugin_cmsis_nn)
 qmill_add_test(corpus SOURCES corpus_test.cc)
 
 # One source gives a sound plugin, and one for each way of being broken.
@@ -52,6 +57,7 @@ foreach(variant
   target_compile_definitions(qmill_plugin_${variant} PRIVATE VARIANT="${variant}")
   add_dependencies(driver_test qmill_plugin_${variant})
 endforeach()
+add_dependencies(library_test qmill_plugin_mish)
 
 # A shared object with nothing in it.
 qmill_add_own_plugin(no_entry test_plugins SOURCES ${PROJECT_BINARY_DIR}/pch.cc)
@@ -71,8 +77,8 @@ target_link_libraries(kernels_only_registry PRIVATE qmill_test_support)
 # The examples are projects of their own, which tests build against an install.
 # They too are listed here to be linted.
 add_library(examples OBJECT EXCLUDE_FROM_ALL
-  ../examples/compile_graph/compile_graph.cc ../examples/plugin/acme.cc
-  ../examples/run_model/run_model.cc minimal_plugin/minimal.cc)
+  ../examples/compile_graph/compile_graph.cc ../examples/compile_model/compile_model.cc
+  ../examples/plugin/acme.cc ../examples/run_model/run_model.cc minimal_plugin/minimal.cc)
 qmill_set_options(examples)
-target_link_libraries(examples PRIVATE ${libraries})
+target_link_libraries(examples PRIVATE ${libraries} qmill::compiler)
 target_compile_definitions(examples PRIVATE QMILL_PREFIX="")

@@ -1,10 +1,10 @@
 cmake_minimum_required(VERSION 3.25)
 project(compile_graph CXX)
 
-find_package(qmill 0.1 REQUIRED COMPONENTS backends driver onnx transforms)
+find_package(qmill 0.2 REQUIRED COMPONENTS compiler)
 
 add_executable(compile_graph compile_graph.cc)
-# The pipeline loads plugins, which call into these libraries.
-qmill_enable_plugins(compile_graph
-  qmill::backends qmill::driver qmill::onnx qmill::transforms)
+# Pipelines load plugins, which call into the libraries.
+qmill_enable_plugins(compile_graph qmill::compiler)
+# Only a static qmill needs to be told where it is installed.
 target_compile_definitions(compile_graph PRIVATE QMILL_PREFIX="${qmill_PREFIX}")

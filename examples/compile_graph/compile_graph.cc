@@ -4,13 +4,9 @@
 #include <cmath>
 #include <iostream>
 
-#include "qmill/backends/register.h"
-#include "qmill/backends/session.h"
-#include "qmill/driver/pipeline.h"
+#include "qmill/compiler/compiler.h"
 #include "qmill/ir/builder.h"
-#include "qmill/ir/format.h"
-#include "qmill/serializers/onnx/onnx.h"
-#include "qmill/transforms/register.h"
+#include "qmill/ir/registry.h"
 
 namespace {
 
@@ -48,24 +44,20 @@ class Waves : public qmill::DataSource {
   }
 };
 
-absl::Status Compile(const char* pipeline_path, const char* output) {
+absl::Status Compile(const char* pipeline, const char* output) {
   qmill::Registry registry;
-  for (auto add : {qmill::RegisterIr, qmill::RegisterTransforms,
-                   qmill::RegisterBackends, qmill::RegisterOnnx}) {
-    QMILL_RETURN_IF_ERROR(add(registry));
-  }
-  qmill::PluginLoader plugins(registry, QMILL_PREFIX);
-  QMILL_ASSIGN_OR_RETURN(const auto pipeline,
-                         qmill::Pipeline::Load(pipeline_path, plugins));
-  QMILL_ASSIGN_OR_RETURN(qmill::Graph graph, BuildDetector(registry));
+  QMILL_RETURN_IF_ERROR(qmill::RegisterIr(registry));
+  QMILL_ASSIGN_OR_RETURN(const qmill::Graph graph, BuildDetector(registry));
 
+  qmill::compiler::Setup setup{.prefix = QMILL_PREFIX};
+  setup.callbacks.warn = [](absl::string_view text) {
+    std::cerr << text << "\n";
+  };
   Waves waves;
-  qmill::PassContext context{
-      .data = &waves,
-      .make_executor = [](const qmill::Graph& g) { return MakeSession(g); },
-      .warn = [](absl::string_view text) { std::cerr << text << "\n"; }};
-  QMILL_RETURN_IF_ERROR(pipeline.Run(graph, context));
-  return qmill::WriteModel(graph, "onnx", output);
+  QMILL_ASSIGN_OR_RETURN(
+      const auto compiled,
+      qmill::compiler::Compile(&graph, &waves, {.pipeline = pipeline}, setup));
+  return qmill::compiler::Export(compiled.model, "onnx", output, {}, setup);
 }
 
 }  // namespace

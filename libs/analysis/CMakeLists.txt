@@ -1,6 +1,7 @@
 qmill_add_library(analysis VERSION 0.1.0
   SOURCES
-    counts.cc evaluation.cc layer_errors.cc liveness.cc needs.cc
-    internal/batches.cc internal/excerpt.cc internal/histogram.cc internal/parallel.cc
+    counts.cc evaluation.cc layer_errors.cc liveness.cc needs.cc outputs.cc
+    internal/batches.cc internal/excerpt.cc internal/histogram.cc
+    internal/input_watch.cc internal/metric_rows.cc internal/parallel.cc
   USES ir
   NEEDS threads)

@@ -5,7 +5,8 @@ qmill_add_library(transforms VERSION 0.1.0
     fuse_activations.cc fuse_requantize.cc hoist_requantize.cc
     channel_selection.cc drop_float_io.cc recover_patterns.cc register.cc
     rotate.cc simplify.cc
-    calibrate/calibrate.cc calibrate/released_form.cc calibrate/statistics.cc
+    calibrate/calibrate.cc calibrate/gather.cc calibrate/released_form.cc
+    calibrate/statistics.cc
     equalize/channel_classes.cc equalize/equalize.cc equalize/gains.cc
     quantize/accumulator.cc quantize/check_fit.cc quantize/exact_values.cc
     quantize/fit.cc quantize/masks.cc quantize/matrix.cc
@@ -18,6 +19,7 @@ qmill_use_internals(qmill_transforms analysis)
 # Their loops over channels are written to be vectorized. g++ 12 can crash on a
 # header that was precompiled at another level.
 set_source_files_properties(
-  src/calibrate/statistics.cc src/equalize/equalize.cc src/equalize/gains.cc
+  src/calibrate/gather.cc src/calibrate/statistics.cc
+  src/equalize/equalize.cc src/equalize/gains.cc
   src/quantize/accumulator.cc src/quantize/fit.cc src/quantize/matrix.cc
   PROPERTIES COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)

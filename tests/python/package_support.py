@@ -25,13 +25,16 @@ def is_shared():
     return setting("BUILD_SHARED_LIBS") == "ON"
 
 
+def sanitizers():
+    return re.findall(r"-fsanitize=\S+", setting("CMAKE_CXX_FLAGS_RELEASE"))
+
+
 def configure_command(source, folder, *definitions):
     """With the compiler and the sanitizers of the build."""
-    flags = re.findall(r"-fsanitize=\S+", setting("CMAKE_CXX_FLAGS_RELEASE"))
     return [
         *("cmake", "-G", "Ninja", "-S", source, "-B", folder),
         f"-DCMAKE_CXX_COMPILER={setting('CMAKE_CXX_COMPILER')}",
-        f"-DCMAKE_CXX_FLAGS=-Wall -Werror {' '.join(flags)}",
+        f"-DCMAKE_CXX_FLAGS=-Wall -Werror {' '.join(sanitizers())}",
         *(f"-D{definition}" for definition in definitions),
     ]
 

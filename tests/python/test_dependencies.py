@@ -25,7 +25,15 @@ ALLOWED = {
     "report": ("ir", ""),
     "tflite": ("ir", "flatbuffers"),
     "tosa": ("ir", "flatbuffers nlohmann"),
+    "runtime": ("ir analysis backends native", ""),
+    "compiler": (
+        "ir analysis transforms backends driver runtime "
+        "data native netron onnx report tflite tosa",
+        "nlohmann",
+    ),
 }
+# Besides ir, in public headers.
+SHOWN = {"compiler": {"qmill_runtime", "qmill_data"}}
 PLUGINS_MAY_USE = {"ir", "analysis", "backends"}
 SYSTEM_HEADERS = {
     "arm_neon.h",
@@ -34,6 +42,8 @@ SYSTEM_HEADERS = {
     "immintrin.h",
     "link.h",
     "sched.h",
+    "stddef.h",
+    "stdint.h",
     "sys/auxv.h",
     "asm/hwcap.h",
     "unistd.h",
@@ -109,7 +119,8 @@ def test_a_library_includes_and_asks_for_only_what_it_may(library):
 @pytest.mark.parametrize("library", ALLOWED)
 def test_public_headers_need_only_ir_and_abseil(library):
     headers = includes_in(folder_of(library) / "include")
-    assert set(map(owner_of, headers)) <= {"absl", "qmill_ir", f"qmill_{library}"}
+    others = set(map(owner_of, headers)) - SHOWN.get(library, set())
+    assert others <= {"absl", "qmill_ir", f"qmill_{library}"}
 
 
 def test_nothing_uses_abseils_hash_tables():
@@ -173,5 +184,5 @@ def test_a_library_exports_only_what_its_headers_declare(library):
     for symbol in symbols:
         # Any user of ir's headers may have a copy of their vtables and constants.
         declared = own if "(" in symbol else own | words_in("ir")
-        name = re.match(r"(.* )?qmill::([\w:~]+)", symbol.split("(")[0])
+        name = re.match(r"(.* )?(?:qmill::|(?=qmill_))([\w:~]+)", symbol.split("(")[0])
         assert name and set(re.findall(r"\w+", name[2])) <= declared, symbol

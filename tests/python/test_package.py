@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 
@@ -12,7 +13,7 @@ import pytest
 from cli_support import BUILD, CALIB, EVAL, MODEL, ROOT, attempt, qmill, qmill_json, run
 from export_support import Case
 from onnx_support import floats, judge, normal
-from package_support import call, configure_command, is_shared
+from package_support import call, configure_command, is_shared, sanitizers, setting
 from target_support import check_every_target, float_nodes, stored_inputs
 
 
@@ -59,14 +60,48 @@ def check_run_model(binary, folder):
     assert not re.search("protobuf|onnx|yaml", call("ldd", binary))
 
 
-def test_a_host_runs_a_model_without_protobuf(prefix, tmp_path):
-    build_example("examples/run_model", prefix, tmp_path, *NOT_FOR_RUNNING)
+# Programs of the first release must keep working.
+FOLDERS = pytest.mark.parametrize("examples", ["examples", "tests/fixtures/v1"])
+
+
+@FOLDERS
+def test_a_host_runs_a_model_without_protobuf(examples, prefix, tmp_path):
+    build_example(f"{examples}/run_model", prefix, tmp_path, *NOT_FOR_RUNNING)
     check_run_model(tmp_path / "run_model", tmp_path)
 
 
-def test_a_host_compiles_a_graph_of_its_own(prefix, tmp_path):
-    build_example("examples/compile_graph", prefix, tmp_path)
-    pipeline = ROOT / "examples/compile_graph/pipeline.yaml"
+def test_cpp_and_c_give_what_the_command_line_does(prefix, tmp_path):
+    qm = tmp_path / "model.qm"
+    qmill("compile", MODEL, "-c", CALIB, "-o", qm)
+    np.save(tmp_path / "x.npy", np.zeros((28, 28)))
+    (expected,) = run(qm, tmp_path / "x.npy", tmp_path)["out0"]
+
+    build_example("examples/compile_model", prefix, tmp_path)
+    printed = call(tmp_path / "compile_model", MODEL, CALIB, tmp_path / "own.qm")
+    assert (tmp_path / "own.qm").read_bytes() == qm.read_bytes()
+    np.testing.assert_allclose(np.loadtxt([printed]), expected, rtol=1e-5)
+
+    environment = os.environ | {"PKG_CONFIG_PATH": str(prefix / "lib/pkgconfig")}
+    flags = call(
+        *("pkg-config", "--cflags", "--libs", "qmill"),
+        env=environment,
+        encoding="latin-1",
+    )
+    call(
+        *(setting("CMAKE_C_COMPILER"), "-std=c99", "-Wall", "-Wpedantic", "-Werror"),
+        *sanitizers(),
+        *(ROOT / "examples/run_from_c/run.c", "-o", tmp_path / "run"),
+        *(os.fsdecode(flag.encode("latin-1")) for flag in shlex.split(flags)),
+    )
+    printed = call(tmp_path / "run", qm).split()
+    np.testing.assert_allclose(np.loadtxt(printed), expected, rtol=1e-5)
+    assert not re.search("protobuf|onnx|yaml", call("ldd", tmp_path / "run"))
+
+
+@FOLDERS
+def test_a_host_compiles_a_graph_of_its_own(examples, prefix, tmp_path):
+    build_example(f"{examples}/compile_graph", prefix, tmp_path)
+    pipeline = ROOT / examples / "compile_graph/pipeline.yaml"
     call(tmp_path / "compile_graph", pipeline, tmp_path / "edges.onnx")
     assert "QuantizeLinear" in {
         n.op_type for n in onnx.load(tmp_path / "edges.onnx").graph.node
@@ -237,7 +272,7 @@ def test_components_come_with_what_they_use_and_no_more(prefix, tmp_path):
         "REQUIRED COMPONENTS ir OPTIONAL_COMPONENTS onnx", *without("Protobuf")
     )
     assert optional == ({"ir", "onnx"} if is_shared() else {"ir"})
-    assert len(found("REQUIRED")) == 12
+    assert len(found("REQUIRED")) == 14
     assert found("1.0") == set()
     assert (
         "Component onxx: this qmill has only"
@@ -276,7 +311,7 @@ def test_a_host_fetches_qmill_from_git(tmp_path):
             f"URL={ROOT.as_uri()}",
             f"COMMIT={call('git', '-C', ROOT, 'rev-parse', 'HEAD').strip()}",
             "EXAMPLE=run_model",
-            "QMILL_COMPONENTS=backends;native",
+            "QMILL_COMPONENTS=runtime",
             *NOT_FOR_RUNNING,
         )
     )

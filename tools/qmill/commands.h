@@ -1,33 +1,22 @@
 #ifndef QMILL_TOOLS_QMILL_COMMANDS_H_
 #define QMILL_TOOLS_QMILL_COMMANDS_H_
 
-#include <optional>
 #include <string>
 #include <vector>
 
-#include "qmill/driver/pipeline.h"
-#include "qmill/ir/format.h"
-#include "qmill/serializers/data/data.h"
+#include "qmill/compiler/compiler.h"
 
 namespace qmill::cli {
 
 // The command line. Each command reads the part that it has flags for.
 struct Arguments {
   std::string model;
-  ReadOptions read;
-  std::vector<std::string> plugins;
-  int threads = 1;
-
   std::string data;
-  DataOptions data_options;
   std::string output;
-
-  std::string pipeline = kDefaultPipeline;
+  compiler::Setup setup{.threads = 1};
+  compiler::CompileOptions compile;
   std::vector<std::string> passes;
-  std::vector<std::string> settings;
-  std::optional<double> target_db;
 
-  bool reference = false;
   bool json = false;
   std::string dump;
   std::string against;

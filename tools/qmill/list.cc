@@ -2,8 +2,10 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "commands.h"
 #include "qmill/backends/backend.h"
-#include "workspace.h"
+#include "qmill/ir/pass.h"
+#include "qmill/ir/registry.h"
 
 namespace qmill::cli {
 namespace {
@@ -28,9 +30,9 @@ void PrintOptions(const std::vector<OptionSpec>& specs,
 }  // namespace
 
 absl::Status List(const Arguments& arguments) {
-  QMILL_ASSIGN_OR_RETURN(const auto workspace, Workspace::Open(arguments));
-  QMILL_RETURN_IF_ERROR(workspace->LoadBundledPlugins());
-  const Registry& registry = workspace->registry();
+  QMILL_ASSIGN_OR_RETURN(const compiler::Catalog catalog,
+                         compiler::OpenCatalog(arguments.setup));
+  const Registry& registry = *catalog.registry;
   if (arguments.topic == "ops") {
     for (const OpDef* op : registry.ops()) Row(op->name(), op->summary());
   } else if (arguments.topic == "passes") {
@@ -50,10 +52,7 @@ absl::Status List(const Arguments& arguments) {
       PrintOptions(format->write_options, "  ");
     }
   } else {
-    QMILL_ASSIGN_OR_RETURN(const auto pipelines,
-                           Pipeline::ListBuiltIn(workspace->plugins()));
-    for (const Pipeline::BuiltIn& pipeline : pipelines)
-      Row(pipeline.name, pipeline.summary);
+    for (const auto& [name, summary] : catalog.pipelines) Row(name, summary);
   }
   return absl::OkStatus();
 }

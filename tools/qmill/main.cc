@@ -1,11 +1,12 @@
 #include <CLI/CLI.hpp>
 #include <cmath>
+#include <csignal>
 #include <iostream>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "commands.h"
-#include "outputs.h"
+#include "qmill/ir/file.h"
 #include "qmill/ir/threads.h"
 
 namespace qmill::cli {
@@ -15,6 +16,10 @@ constexpr int kFailure = 1;
 constexpr int kWrongUsage = 2;
 
 using Command = absl::Status (*)(const Arguments&);
+
+std::string NotEmpty(const std::string& path) {
+  return path.empty() ? "the path is empty" : "";
+}
 
 void ParseShapes(const std::vector<std::string>& texts, ReadOptions& options) {
   for (const std::string& text : texts) {
@@ -57,6 +62,17 @@ void ParseFormatSettings(const std::vector<std::string>& texts,
   }
 }
 
+void RemoveDraftsOnSignals() {
+  const auto end = [](int number) {
+    RemoveDrafts();  // NOLINT(bugprone-signal-handler): it only unlinks.
+    std::signal(number, SIG_DFL);
+    std::raise(number);
+  };
+  for (const int number : {SIGHUP, SIGINT, SIGTERM}) {
+    if (std::signal(number, end) == SIG_IGN) std::signal(number, SIG_IGN);
+  }
+}
+
 class CommandLine {
  public:
   CommandLine() : app_("qmill: a quantizing neural-network compiler", "qmill") {
@@ -67,17 +83,18 @@ class CommandLine {
         AddModelCommand("compile", "Quantize and partition a model", Compile);
     AddData(compile, "-c,--calibration", "Calibration data");
     compile
-        .add_option("-p,--pipeline", arguments_.pipeline,
+        .add_option("-p,--pipeline", arguments_.compile.pipeline,
                     "A built-in name or a YAML file")
         ->capture_default_str();
     compile
         .add_option(
-            "--target-db", arguments_.target_db,
+            "--target-db", arguments_.compile.target_db,
             "Raise the precision of layers until outputs have this SQNR")
         ->check(CLI::Range(0.0, 300.0));
     AddSettings(compile);
     UseAllCores(compile);
     AddOutput(compile, "The .qm to write");
+    AddJson(compile);
 
     CLI::App& run =
         AddModelCommand("run", "Run a model, and save its outputs", Run);
@@ -146,19 +163,14 @@ class CommandLine {
   int Main(int argc, char** argv) {
     try {
       app_.parse(argc, argv);
-      ParseShapes(shapes_, arguments_.read);
-      ParseFills(fills_, arguments_.data_options);
+      ParseShapes(shapes_, arguments_.setup.read);
+      ParseFills(fills_, arguments_.setup.data);
       ParseFormatSettings(format_settings_, arguments_.format_options);
     } catch (const CLI::ParseError& error) {
       return app_.exit(error) == 0 ? 0 : kWrongUsage;
     }
     RemoveDraftsOnSignals();
-    absl::Status status = Guarded([&]() -> absl::Status {
-      QMILL_RETURN_IF_ERROR(CheckOutputs(
-          arguments_,
-          /*writes_model=*/command_ == Compile || arguments_.format == "qm"));
-      return command_(arguments_);
-    });
+    absl::Status status = Guarded([&] { return command_(arguments_); });
     if (status.ok() && !std::cout.flush())
       status = Invalid("cannot write to stdout");
     if (status.ok()) return 0;
@@ -177,9 +189,10 @@ class CommandLine {
   CLI::App& AddCommand(const char* name, const char* help, Command function) {
     CLI::App& command = *app_.add_subcommand(name, help);
     command.callback([this, function] { command_ = function; });
-    AddList(command, "--plugin", arguments_.plugins,
+    AddList(command, "--plugin", arguments_.setup.plugins,
             "Load a plugin, by name or path");
-    command.add_option("--threads", arguments_.threads, "Threads to run on")
+    command
+        .add_option("--threads", arguments_.setup.threads, "Threads to run on")
         ->check(CLI::Range(1, 1024))
         ->capture_default_str();
     return command;
@@ -193,13 +206,13 @@ class CommandLine {
                     "A .onnx, .tflite, .tosa, .qm or .qmir file")
         ->required();
     AddList(command, "--shape", shapes_, "An input's shape: NAME=1,3,224,224");
-    AddList(command, "--outputs", arguments_.read.outputs,
+    AddList(command, "--outputs", arguments_.setup.read.outputs,
             "Cut the graph at these tensors")
         ->delimiter(',');
-    command.add_option("--signature", arguments_.read.signature,
+    command.add_option("--signature", arguments_.setup.read.signature,
                        "TFLite: the signature to read");
     command
-        .add_option("--max-detections", arguments_.read.max_detections,
+        .add_option("--max-detections", arguments_.setup.read.max_detections,
                     "ONNX: the most rows of a NonMaxSuppression")
         ->check(CLI::Range(1, 1 << 24))
         ->capture_default_str();
@@ -213,12 +226,10 @@ class CommandLine {
             .add_option(
                 flag, arguments_.data,
                 help + ": arrays, images, sound, CSV or raw bytes, or a folder")
-            ->check([](const std::string& path) {
-              return path.empty() ? "the path is empty" : "";
-            });
+            ->check(NotEmpty);
     AddList(command, "--fill", fills_,
             "An input that the data lacks: NAME=VALUE");
-    ImageOptions& images = arguments_.data_options.images;
+    ImageOptions& images = arguments_.setup.data.images;
     AddList(command, "--mean", images.normalization.mean,
             "Subtract from the data; pixels are 0..255")
         ->delimiter(',');
@@ -233,7 +244,7 @@ class CommandLine {
                     "Images: whose bilinear resizing to follow")
         ->check(CLI::IsMember({"pillow", "opencv"}))
         ->capture_default_str();
-    command.add_option("--raw-type", arguments_.data_options.raw_type,
+    command.add_option("--raw-type", arguments_.setup.data.raw_type,
                        "Raw bytes: their type, if not the input's");
     return data;
   }
@@ -259,18 +270,20 @@ class CommandLine {
   void UseAllCores(CLI::App& command) {
     command.get_option("--threads")->default_str("all cores");
     command.preparse_callback(
-        [this](size_t) { arguments_.threads = CountUsableCores(); });
+        [this](size_t) { arguments_.setup.threads = CountUsableCores(); });
   }
 
   void AddSettings(CLI::App& command) {
-    AddList(command, "--set", arguments_.settings,
+    AddList(command, "--set", arguments_.compile.settings,
             "Set an option: PASS.OPTION=VALUE");
   }
   void AddOutput(CLI::App& command, const char* help) {
-    command.add_option("-o,--output", arguments_.output, help)->required();
+    command.add_option("-o,--output", arguments_.output, help)
+        ->required()
+        ->check(NotEmpty);
   }
   void AddReference(CLI::App& command) {
-    command.add_flag("--reference", arguments_.reference,
+    command.add_flag("--reference", arguments_.setup.reference,
                      "Use the plain evaluator");
   }
   void AddJson(CLI::App& command) {

@@ -2,13 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
-#include <set>
 
-#include "absl/strings/str_format.h"
 #include "internal/batches.h"
-#include "internal/excerpt.h"
-#include "qmill/ir/arithmetic.h"
+#include "internal/input_watch.h"
+#include "internal/metric_rows.h"
+#include "internal/packing.h"
 #include "qmill/ir/facets.h"
 #include "qmill/ir/rewriter.h"
 
@@ -44,68 +42,157 @@ bool GivesClassScores(const Graph& graph) {
          node->Is("log_softmax");
 }
 
-// Without the repeats that fill up a last batch.
-Tensor RowsOf(const Tensor& tensor, const Batch& batch) {
-  Shape shape = tensor.shape().empty() ? Shape{1} : tensor.shape();
-  if (shape[0] == batch.capacity) shape[0] = batch.samples;
-  return tensor.View({tensor.scalar(), std::move(shape)});
+// What one batch adds to an evaluation. These are added up in order, so the
+// result is the same wherever each was measured.
+struct BatchFindings {
+  int64_t samples = 0;
+  Ints labels;
+  int64_t correct = 0;
+  int64_t agreed = 0;
+  std::vector<ErrorSum> errors;
+  std::vector<InputWatch::Seen> inputs;
+  // Only for a metric.
+  OutputRows outputs;
+  OutputRows reference;
+
+  template <typename Visitor>
+  auto Visit(Visitor& visitor) {
+    return visitor(samples, labels, correct, agreed, errors, inputs, outputs,
+                   reference);
+  }
+};
+
+std::vector<InputWatch> WatchesOf(const Graph& graph) {
+  std::vector<InputWatch> watches;
+  for (const Node* input : graph.inputs()) {
+    // After a tuple, the tensors of a batch no longer line up with the inputs.
+    if (input->type().is_tuple()) break;
+    watches.emplace_back(*input);
+  }
+  return watches;
 }
 
-// Notices data that is scaled otherwise than the calibration data was.
-class InputWatch {
+absl::StatusOr<BatchFindings> Measure(const Runnable& model,
+                                      const Runnable* against,
+                                      const Batch& batch, bool keeps_rows) {
+  QMILL_RETURN_IF_ERROR(model.executor.Run(batch.inputs));
+  const absl::Span<const Tensor> outputs = model.executor.outputs();
+  const std::vector<float> scores = RealSamples(outputs[0], batch);
+  BatchFindings found{batch.samples, batch.labels, CountCorrect(scores, batch)};
+  const auto& real = batch.unrounded.empty() ? batch.inputs : batch.unrounded;
+  for (const InputWatch& watch : WatchesOf(model.graph))
+    found.inputs.push_back(watch.Look(real[found.inputs.size()]));
+  if (keeps_rows) found.outputs = RowsForMetric(outputs, batch);
+  if (against == nullptr) return found;
+
+  QMILL_ASSIGN_OR_RETURN(const auto inputs, InputsFor(against->graph, batch));
+  QMILL_RETURN_IF_ERROR(against->executor.Run(inputs));
+  if (keeps_rows)
+    found.reference = RowsForMetric(against->executor.outputs(), batch);
+  for (size_t o = 0; o < outputs.size(); ++o) {
+    const std::vector<float> reference =
+        RealSamples(against->executor.outputs()[o], batch);
+    found.errors.emplace_back().Add(reference, RealSamples(outputs[o], batch));
+    for (int64_t s = 0; o == 0 && s < batch.samples; ++s) {
+      found.agreed +=
+          Peak(scores, s, batch.samples) == Peak(reference, s, batch.samples);
+    }
+  }
+  return found;
+}
+
+class Tally {
  public:
-  explicit InputWatch(const Node& input) : input_(input) {
-    const auto* observed = input.Annotation<Floats>(annotation::kObserved);
-    const Quantization& q = input.tensor().quantization;
-    if (observed != nullptr && observed->size() == 2) {
-      expected_ = {(*observed)[0], (*observed)[1]};
-    } else if (q.scales.size() == 1) {
-      const Range steps = RangeOf(input.scalar());
-      expected_ = {q.scale() * (steps.min - q.zero_point()),
-                   q.scale() * (steps.max - q.zero_point())};
-    }
+  Tally(const Graph& model, const Graph* against, const Metric& metric)
+      : model_(model),
+        against_(against),
+        metric_(metric),
+        errors_(against != nullptr ? model.output_types().size() : 0),
+        watches_(WatchesOf(model)) {}
+
+  absl::Status Add(const BatchFindings& found) {
+    QMILL_RETURN_IF_ERROR(
+        Unpacker::Require(found.errors.size() == errors_.size() &&
+                          found.inputs.size() == watches_.size()));
+    samples_ += found.samples;
+    labelled_ += std::ranges::count_if(
+        found.labels, [](int64_t label) { return label >= 0; });
+    correct_ += found.correct;
+    agreed_ += found.agreed;
+    for (size_t o = 0; o < errors_.size(); ++o) errors_[o].Add(found.errors[o]);
+    for (size_t i = 0; i < watches_.size(); ++i)
+      watches_[i].Add(found.inputs[i]);
+    if (metric_)
+      rows_.Add(found.samples, found.labels, found.outputs, found.reference);
+    return absl::OkStatus();
   }
 
-  void Add(const Tensor& value) {
-    if (width() <= 0) return;
-    const double margin = width() / 4;
-    for (const double x : value.Real()) {
-      seen_ = {std::min(seen_.min, x), std::max(seen_.max, x)};
-      outside_ += x < expected_.min - margin || x > expected_.max + margin;
+  absl::StatusOr<Evaluation> Finish() const {
+    Evaluation result{.samples = samples_};
+    for (const InputWatch& watch : watches_)
+      result.warnings.push_back(watch.Warning());
+    std::erase(result.warnings, "");
+    if (labelled_ > 0) result.top1 = correct_ / labelled_;
+    if (samples_ == 0) return result;
+    if (metric_) {
+      QMILL_ASSIGN_OR_RETURN(result.metric,
+                             rows_.Judge(metric_, model_, against_));
     }
-    count_ += value.size();
-  }
-
-  // Empty if there is nothing to say.
-  std::string Warning() const {
-    constexpr double kMostOutside = 0.05;
-    constexpr double kSliver = 1.0 / 16;
-    const double filled = (seen_.max - seen_.min) / width();
-    std::string finding;
-    if (outside_ > kMostOutside * count_) {
-      finding = absl::StrFormat("%.0f%% of it lies far outside",
-                                100.0 * outside_ / count_);
-    } else if (count_ > 1 && filled < kSliver) {
-      finding = absl::StrFormat("it fills only %.2g%% of", 100 * filled);
-    } else {
-      return "";
-    }
-    return absl::StrFormat(
-        "the data for input '%s' spans %.4g to %.4g, so %s the calibrated "
-        "range, %.4g to %.4g; scale it as the calibration data was",
-        input_.name(), seen_.min, seen_.max, finding, expected_.min,
-        expected_.max);
+    if (against_ == nullptr) return result;
+    for (const ErrorSum& sum : errors_)
+      result.output_sqnr_db.push_back(sum.SqnrDb());
+    result.sqnr_db = std::ranges::min(result.output_sqnr_db);
+    result.agreement = agreed_ / samples_;
+    result.has_class_scores = labelled_ > 0 || GivesClassScores(*against_);
+    return result;
   }
 
  private:
-  double width() const { return expected_.max - expected_.min; }
-
-  const Node& input_;
-  Range expected_;
-  Range seen_{HUGE_VAL, -HUGE_VAL};
-  int64_t outside_ = 0;
-  int64_t count_ = 0;
+  const Graph& model_;
+  const Graph* against_;
+  const Metric& metric_;
+  std::vector<ErrorSum> errors_;
+  std::vector<InputWatch> watches_;
+  MetricRows rows_;
+  int64_t samples_ = 0;
+  int64_t labelled_ = 0;
+  double correct_ = 0;
+  double agreed_ = 0;
 };
+
+constexpr char kShardTask[] = "evaluate";
+
+absl::StatusOr<std::string> MeasureShard(absl::Span<const Graph> graphs,
+                                         const Ints& parameters,
+                                         PassContext& context) {
+  QMILL_REQUIRE(!graphs.empty() && parameters.size() == 1,
+                "the job is damaged");
+  std::vector<std::unique_ptr<Executor>> executors;
+  std::vector<Runnable> models;
+  for (const Graph& graph : graphs) {
+    QMILL_ASSIGN_OR_RETURN(executors.emplace_back(),
+                           context.make_executor(graph));
+    models.push_back({graph, *executors.back()});
+  }
+  Packer packer;
+  for (int64_t i = 0; i < context.data->size(); ++i) {
+    QMILL_ASSIGN_OR_RETURN(const Batch batch, context.data->Read(i));
+    QMILL_ASSIGN_OR_RETURN(
+        BatchFindings found,
+        Measure(models[0], models.size() > 1 ? &models[1] : nullptr, batch,
+                /*keeps_rows=*/parameters[0] != 0));
+    found.Visit(packer);
+  }
+  return packer.Take();
+}
+
+ShardJob JobFor(const Graph& model, const Graph* against, bool keeps_rows) {
+  ShardJob job{kShardTask, {&model}, {keeps_rows ? 1 : 0}};
+  if (against != nullptr) job.graphs.push_back(against);
+  for (const TensorType& type : model.output_types())
+    job.bytes_per_batch += 256 + (keeps_rows ? 8 * type.elements() : 0);
+  return job;
+}
 
 }  // namespace
 
@@ -121,6 +208,13 @@ void ErrorSum::Add(absl::Span<const float> reference,
   }
 }
 
+void ErrorSum::Add(const ErrorSum& other) {
+  signal_ += other.signal_;
+  noise_ += other.noise_;
+  distance_ += other.distance_;
+  count_ += other.count_;
+}
+
 double ErrorSum::SqnrDb() const {
   constexpr double kLimit = 300;
   if (noise_ == 0) return kLimit;
@@ -131,115 +225,40 @@ double ErrorSum::SqnrDb() const {
 absl::StatusOr<Evaluation> EvaluateModel(const Runnable& model,
                                          DataSource& data,
                                          const EvaluationOptions& options) {
-  const Runnable* against = options.against;
-  if (against != nullptr) {
-    QMILL_RETURN_IF_ERROR(CheckComparable(model.graph, against->graph));
-  }
-  Evaluation result;
-  std::vector<ErrorSum> errors(model.graph.output_types().size());
-  std::vector<InputWatch> watches;
-  for (const Node* input : model.graph.inputs()) {
-    // After a tuple, the tensors of a batch no longer line up with the inputs.
-    if (input->type().is_tuple()) break;
-    watches.emplace_back(*input);
-  }
-  int64_t labelled = 0;
-  double correct = 0;
-  double agreed = 0;
-  for (int64_t i = 0; i < std::min(data.size(), options.max_batches); ++i) {
-    QMILL_ASSIGN_OR_RETURN(const Batch batch, data.Read(i));
-    QMILL_RETURN_IF_ERROR(model.executor.Run(batch.inputs));
-    result.samples += batch.samples;
-    const std::vector<float> scores =
-        RealSamples(model.executor.outputs()[0], batch);
-    labelled += std::ranges::count_if(batch.labels,
-                                      [](int64_t label) { return label >= 0; });
-    correct += CountCorrect(scores, batch);
-    for (size_t n = 0; n < watches.size(); ++n) {
-      watches[n].Add(batch.unrounded.empty() ? batch.inputs[n]
-                                             : batch.unrounded[n]);
-    }
-    if (against == nullptr) continue;
-
-    QMILL_ASSIGN_OR_RETURN(const auto inputs, InputsFor(against->graph, batch));
-    QMILL_RETURN_IF_ERROR(against->executor.Run(inputs));
-    for (size_t o = 0; o < errors.size(); ++o) {
-      const std::vector<float> reference =
-          RealSamples(against->executor.outputs()[o], batch);
-      errors[o].Add(reference, RealSamples(model.executor.outputs()[o], batch));
-      for (int64_t s = 0; o == 0 && s < batch.samples; ++s) {
-        if (Peak(scores, s, batch.samples) ==
-            Peak(reference, s, batch.samples)) {
-          ++agreed;
-        }
-      }
-    }
-  }
-  for (const InputWatch& watch : watches)
-    result.warnings.push_back(watch.Warning());
-  std::erase(result.warnings, "");
-  if (labelled > 0) result.top1 = correct / labelled;
-  if (against != nullptr && result.samples > 0) {
-    for (const ErrorSum& sum : errors) {
-      result.output_sqnr_db.push_back(sum.SqnrDb());
-    }
-    result.sqnr_db = std::ranges::min(result.output_sqnr_db);
-    result.agreement = agreed / result.samples;
-    result.has_class_scores = labelled > 0 || GivesClassScores(against->graph);
-  }
-  return result;
-}
-
-absl::Status StreamOutputs(const Runnable& model, DataSource& data,
-                           const std::string& glob, const RowSink& sink) {
-  for (int64_t i = 0; i < data.size(); ++i) {
-    QMILL_ASSIGN_OR_RETURN(const Batch batch, data.Read(i));
-    // A value is seen again as it leaves its region.
-    std::map<std::string, Tensor> dumps;
-    const Observer dump = [&](const Node& node, const Tensor& value) {
-      if (MatchesGlob(node, glob))
-        dumps.try_emplace(node.name(), value.Clone());
-    };
+  const Graph* against =
+      options.against != nullptr ? &options.against->graph : nullptr;
+  if (against != nullptr)
+    QMILL_RETURN_IF_ERROR(CheckComparable(model.graph, *against));
+  const bool keeps_rows = options.metric != nullptr;
+  const int64_t count = std::min(data.size(), options.max_batches);
+  Tally tally(model.graph, against, options.metric);
+  int64_t done = 0;
+  const auto add = [&](const BatchFindings& found) {
+    if (options.progress) options.progress("evaluating", ++done, count);
+    return tally.Add(found);
+  };
+  if (data.is_remote() && count == data.size()) {
     QMILL_RETURN_IF_ERROR(
-        model.executor.Run(batch.inputs, glob.empty() ? Observer() : dump));
-    QMILL_REQUIRE(glob.empty() || !dumps.empty(), "no node matches '", glob,
-                  "'");
-    std::set<std::string> taken;
-    const auto send = [&](std::string name, const Tensor& value) {
-      while (!taken.insert(name).second) name += "_";
-      return sink(name, RowsOf(value, batch));
-    };
-    for (const Tensor& output : model.executor.outputs()) {
-      QMILL_RETURN_IF_ERROR(send(absl::StrCat("out", taken.size()), output));
-    }
-    for (const auto& [name, value] : dumps)
-      QMILL_RETURN_IF_ERROR(send(name, value));
+        data.Spread(JobFor(model.graph, against, keeps_rows),
+                    [&](absl::string_view result) {
+                      for (Unpacker unpacker(result); !unpacker.done();) {
+                        BatchFindings found;
+                        QMILL_RETURN_IF_ERROR(found.Visit(unpacker));
+                        QMILL_RETURN_IF_ERROR(add(found));
+                      }
+                      return absl::OkStatus();
+                    }));
+    return tally.Finish();
   }
-  return absl::OkStatus();
+  for (int64_t i = 0; i < count; ++i) {
+    QMILL_ASSIGN_OR_RETURN(const Batch batch, data.Read(i));
+    QMILL_ASSIGN_OR_RETURN(const BatchFindings found,
+                           Measure(model, options.against, batch, keeps_rows));
+    QMILL_RETURN_IF_ERROR(add(found));
+  }
+  return tally.Finish();
 }
 
-absl::StatusOr<NamedTensors> CollectOutputs(const Runnable& model,
-                                            DataSource& data,
-                                            const std::string& glob) {
-  std::vector<std::string> order;
-  std::map<std::string, std::pair<TensorType, std::string>> joined;
-  QMILL_RETURN_IF_ERROR(StreamOutputs(
-      model, data, glob, [&](const std::string& name, const Tensor& rows) {
-        const auto [entry, is_new] = joined.try_emplace(name, rows.type(), "");
-        auto& [type, bytes] = entry->second;
-        if (is_new) order.push_back(name);
-        if (!is_new) type.shape[0] += rows.shape()[0];
-        absl::StrAppend(&bytes, rows.bytes());
-        return absl::OkStatus();
-      }));
-  NamedTensors all;
-  for (const std::string& name : order) {
-    QMILL_ASSIGN_OR_RETURN(
-        Tensor whole,
-        Tensor::FromBytes(joined[name].first, joined[name].second));
-    all.emplace_back(name, std::move(whole));
-  }
-  return all;
-}
+ShardTask EvaluationTask() { return {kShardTask, MeasureShard}; }
 
 }  // namespace qmill

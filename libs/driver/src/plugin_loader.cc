@@ -7,7 +7,9 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "qmill/driver/c_plugins.h"
 #include "qmill/ir/plugin.h"
+#include "qmill/ir/plugin_hook.h"
 #include "resources.h"
 
 namespace qmill {
@@ -84,18 +86,36 @@ absl::Status PluginLoader::LoadFile(const std::filesystem::path& path) {
   return absl::OkStatus();
 }
 
+absl::Status PluginLoader::LoadAs(const std::filesystem::path& path,
+                                  std::string name) {
+  QMILL_RETURN_IF_ERROR(InContext(Guarded([&] { return LoadFile(path); }),
+                                  "plugin ", path.string()));
+  if (names_.size() < loaded_.size()) names_.push_back(std::move(name));
+  return absl::OkStatus();
+}
+
 absl::Status PluginLoader::Load(const std::string& plugin,
                                 const std::filesystem::path& base) {
   QMILL_ASSIGN_OR_RETURN(const std::filesystem::path path,
                          Resources(kPlugins, prefix_).Find(plugin, base));
-  return InContext(Guarded([&] { return LoadFile(path); }), "plugin ",
-                   path.string());
+  if (path != base / plugin) return LoadAs(path, plugin);
+  std::error_code ignored;
+  return LoadAs(path, std::filesystem::absolute(path, ignored));
 }
 
 absl::Status PluginLoader::LoadByName(const std::string& name) {
   QMILL_ASSIGN_OR_RETURN(const std::filesystem::path path,
                          Resources(kPlugins, prefix_).FindByName(name));
-  return Load(path.string());
+  return LoadAs(path, name);
+}
+
+absl::Status LoadInstalledPlugin(Registry& registry, const std::string& name) {
+  return PluginLoader(registry).LoadByName(name);
 }
 
 }  // namespace qmill
+
+const qmill_plugin_loader* qmill_installed_plugins() {
+  static constexpr qmill_plugin_loader kLoader = {qmill::LoadInstalledPlugin};
+  return &kLoader;
+}

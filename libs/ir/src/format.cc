@@ -54,9 +54,15 @@ absl::StatusOr<Graph> ReadModel(const std::filesystem::path& path,
                                 const ReadOptions& options) {
   ModelFile file{.path = path};
   QMILL_ASSIGN_OR_RETURN(file.bytes, ReadFile(path));
-  auto graph = Guarded([&] { return Parse(file, registry, options); });
+  auto graph = ParseModel(file, registry, options);
   if (!graph.ok()) return InContext(graph.status(), path.string());
   return graph;
+}
+
+absl::StatusOr<Graph> ParseModel(const ModelFile& file,
+                                 const Registry& registry,
+                                 const ReadOptions& options) {
+  return Guarded([&] { return Parse(file, registry, options); });
 }
 
 absl::Status WriteModel(const Graph& graph, absl::string_view format,

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "qmill/ir/registry.h"
+
 namespace qmill {
 
 const Node* Graph::Append(std::unique_ptr<Node> node) {
@@ -25,6 +27,25 @@ Graph Graph::Clone() const {
   copy.output_names_ = output_names_;
   copy.history_ = history_;
   return copy;
+}
+
+absl::StatusOr<Graph> Graph::CloneFor(const Registry& registry) const {
+  Graph copy = Clone();
+  copy.registry_ = &registry;
+  copy.history_ = nullptr;
+  for (const auto& node : copy.storage_) {
+    QMILL_ASSIGN_OR_RETURN(node->op_, registry.FindOp(node->spec_.op));
+    for (auto& nested : node->spec_.graphs) {
+      QMILL_ASSIGN_OR_RETURN(Graph inner, nested->CloneFor(registry));
+      nested = std::make_shared<const Graph>(std::move(inner));
+    }
+  }
+  return copy;
+}
+
+std::string Graph::OutputName(size_t index) const {
+  return output_names_.empty() ? absl::StrCat("out", index)
+                               : output_names_[index];
 }
 
 bool Graph::Owns(const Node* node) const {

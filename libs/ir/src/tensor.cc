@@ -91,6 +91,14 @@ Tensor::Tensor(TensorType type)
   std::memset(data_.get(), 0, bytes);
 }
 
+Tensor::Tensor(TensorType type, std::shared_ptr<std::byte> data)
+    : type_(std::move(type)), size_(type_.elements()), data_(std::move(data)) {}
+
+Tensor Tensor::Borrow(TensorType type, const void* data) {
+  auto* bytes = static_cast<std::byte*>(const_cast<void*>(data));
+  return {std::move(type), {std::shared_ptr<void>(), bytes}};
+}
+
 Tensor Tensor::FromFloats(TensorType type, absl::Span<const float> values) {
   Tensor tensor(std::move(type));
   tensor.AssignFloats(values);

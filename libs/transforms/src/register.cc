@@ -1,5 +1,6 @@
 #include "qmill/transforms/register.h"
 
+#include "calibrate/gather.h"
 #include "passes.h"
 #include "qmill/analysis/needs.h"
 #include "qmill/transforms/version.h"
@@ -61,6 +62,7 @@ absl::Status RegisterTransforms(Registry& registry) {
       registrar.Add(make());
     }
     registrar.Add(AbsorbTransposesPass());
+    registrar.Add(GatheringTask());
     registrar.Add(PassDef{
         "print-needs", "Prints the requantizations wanted of each tensor",
         [](Graph& graph, const Options&, PassContext& context) {

@@ -18,6 +18,12 @@ std::vector<float> RealSamples(const Tensor& output, const Batch& batch) {
   return values;
 }
 
+Tensor RowsOf(const Tensor& tensor, const Batch& batch) {
+  Shape shape = tensor.shape().empty() ? Shape{1} : tensor.shape();
+  if (shape[0] == batch.capacity) shape[0] = batch.samples;
+  return tensor.View({tensor.scalar(), std::move(shape)});
+}
+
 absl::StatusOr<std::vector<Tensor>> InputsFor(const Graph& graph,
                                               const Batch& batch) {
   QMILL_REQUIRE(graph.inputs().size() == batch.inputs.size(),

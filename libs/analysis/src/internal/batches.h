@@ -17,6 +17,9 @@ absl::StatusOr<std::vector<Tensor>> InputsFor(const Graph& graph,
 // An output's real values, without those of the repeats that fill a batch.
 std::vector<float> RealSamples(const Tensor& output, const Batch& batch);
 
+// The stored values without those repeats. A scalar becomes one row.
+Tensor RowsOf(const Tensor& tensor, const Batch& batch);
+
 // The place of the greatest score of one sample among `samples`.
 int64_t Peak(absl::Span<const float> values, int64_t sample, int64_t samples);
 

@@ -284,11 +284,8 @@ SampleFileOr OpenUnnamed(const Arrays& arrays, const ModelInput& input,
   return file;
 }
 
-}  // namespace
-
-SampleFileOr OpenArrays(const std::filesystem::path& path,
-                        const ModelInputs& inputs, const DataOptions& options) {
-  QMILL_ASSIGN_OR_RETURN(Arrays arrays, ListArrays(path));
+SampleFileOr OpenNamed(const Arrays& arrays, const ModelInputs& inputs,
+                       const DataOptions& options) {
   auto file = std::make_unique<ArrayFile>(options);
   bool has_labels = arrays.contains("y");
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -309,6 +306,34 @@ SampleFileOr OpenArrays(const std::filesystem::path& path,
   if (has_labels)
     QMILL_RETURN_IF_ERROR(file->AddLabels(OpenArray("y", arrays.at("y"))));
   return file;
+}
+
+}  // namespace
+
+SampleFileOr OpenNumpyFile(const std::filesystem::path& path,
+                           const ModelInputs& inputs,
+                           const DataOptions& options) {
+  QMILL_ASSIGN_OR_RETURN(const Arrays arrays, ListArrays(path));
+  return OpenNamed(arrays, inputs, options);
+}
+
+SampleFileOr OpenArraySet(const ArraySet& set, const ModelInputs& inputs,
+                          const DataOptions& options) {
+  std::vector<std::string> free_names;
+  for (const ModelInput& input : inputs) free_names.push_back(input.name);
+  // Named arrays are taken to be all the inputs.
+  if (!set.empty() && !set[0].name.empty()) free_names.clear();
+  free_names.emplace_back("y");
+  Arrays arrays;
+  auto next = free_names.begin();
+  for (const ArrayView& array : set) {
+    if (array.name.empty() && next == free_names.end()) continue;
+    ByteSource source = SourceOfArray(array);
+    source.position = std::ssize(arrays);
+    arrays.emplace(array.name.empty() ? *next++ : array.name,
+                   std::move(source));
+  }
+  return OpenNamed(arrays, inputs, options);
 }
 
 SampleFileOr SamplesOf(NpyArray array, std::optional<NpyArray> labels,

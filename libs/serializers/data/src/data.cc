@@ -29,7 +29,7 @@ struct Form {
 };
 
 constexpr Form kForms[] = {
-    {" .npy .npz ", OpenArrays, 0},
+    {" .npy .npz ", OpenNumpyFile, 0},
     {" .bmp .jfif .jpe .jpeg .jpg .pgm .png .ppm .tif .tiff .webp ", OpenImage,
      0},
     {" .flac .wav ", OpenSound, 1},
@@ -52,8 +52,11 @@ bool IsUnreadableImage(const fs::path& path) {
   return HasOneOf(path, " .avif .gif .heic .heif .jxl ");
 }
 
+// A file, or arrays that stand for one.
 struct DataFile {
+  // For arrays, only what errors call them.
   fs::path path;
+  std::optional<ArraySet> arrays;
   int64_t label = -1;  // From its folder.
   int64_t first_sample = 0;
 };
@@ -200,7 +203,9 @@ class FileData : public DataSource {
  private:
   absl::Status Select(const DataFile& file) {
     if (&file == selected_) return absl::OkStatus();
-    auto opened = FormOf(file.path)->open(file.path, from_files_, options_);
+    auto opened =
+        file.arrays ? OpenArraySet(*file.arrays, from_files_, options_)
+                    : FormOf(file.path)->open(file.path, from_files_, options_);
     if (!opened.ok()) return InContext(opened.status(), file.path.string());
     open_ = *std::move(opened);
     selected_ = &file;
@@ -262,12 +267,9 @@ class FileData : public DataSource {
   std::unique_ptr<SampleFile> open_;
 };
 
-}  // namespace
-
-bool IsDataFile(const fs::path& path) { return FormOf(path) != nullptr; }
-
-absl::StatusOr<std::unique_ptr<DataSource>> OpenData(
-    const fs::path& path, const Graph& graph, const DataOptions& options) {
+absl::StatusOr<std::unique_ptr<DataSource>> OpenFiles(
+    std::vector<DataFile> files, const Graph& graph,
+    const DataOptions& options) {
   std::vector<ModelInput> inputs;
   std::vector<std::string> names;
   ModelNotes notes = NotesOf(graph);
@@ -285,14 +287,38 @@ absl::StatusOr<std::unique_ptr<DataSource>> OpenData(
     if (input == inputs.end()) return UnknownName("input", name, names);
     input->fill = value;
   }
-  QMILL_REQUIRE(inputs.size() > options.fills.size(), path.string(),
+  QMILL_REQUIRE(inputs.size() > options.fills.size(), files[0].path.string(),
                 ": the model has no input for the data");
-  auto files = Guarded([&] { return ListFiles(path, options); });
-  if (!files.ok()) return InContext(files.status(), path.string());
   auto data =
-      std::make_unique<FileData>(std::move(inputs), *std::move(files), options);
+      std::make_unique<FileData>(std::move(inputs), std::move(files), options);
   QMILL_RETURN_IF_ERROR(Guarded([&] { return data->CountSamples(); }));
   return data;
+}
+
+}  // namespace
+
+bool IsDataFile(const fs::path& path) { return FormOf(path) != nullptr; }
+
+absl::StatusOr<std::unique_ptr<DataSource>> OpenData(
+    const fs::path& path, const Graph& graph, const DataOptions& options) {
+  auto files = Guarded([&] { return ListFiles(path, options); });
+  if (!files.ok()) return InContext(files.status(), path.string());
+  return OpenFiles(*std::move(files), graph, options);
+}
+
+absl::StatusOr<std::unique_ptr<DataSource>> OpenArrays(
+    std::vector<ArraySet> sets, const Graph& graph,
+    const DataOptions& options) {
+  QMILL_REQUIRE(!sets.empty(), "the data is empty");
+  std::vector<DataFile> files;
+  files.reserve(sets.size());
+  for (ArraySet& set : sets) {
+    files.push_back({sets.size() == 1
+                         ? "the data"
+                         : absl::StrCat("item ", files.size(), " of the data"),
+                     std::move(set)});
+  }
+  return OpenFiles(std::move(files), graph, options);
 }
 
 }  // namespace qmill

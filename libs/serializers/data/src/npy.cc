@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstring>
 
 #include "absl/strings/numbers.h"
@@ -65,21 +66,38 @@ const NumberType* FindType(ScalarType scalar) {
   return it == kNumberTypes.end() ? nullptr : &*it;
 }
 
+// A header, and then an array's elements.
 class MemoryStream : public ByteStream {
  public:
-  explicit MemoryStream(std::shared_ptr<const Floats> values)
-      : values_(std::move(values)) {}
+  MemoryStream(std::string header, ArrayView array)
+      : header_(std::move(header)), array_(std::move(array)) {}
   bool Read(char* buffer, int64_t count) override {
-    std::copy_n(reinterpret_cast<const char*>(values_->data()) + position_,
-                count, buffer);
-    position_ += count;
+    const int64_t head = header_.copy(buffer, count);
+    header_.erase(0, head);
+    std::copy_n(static_cast<const char*>(array_.data) + position_, count - head,
+                buffer + head);
+    position_ += count - head;
     return true;
   }
 
  private:
-  std::shared_ptr<const Floats> values_;
+  std::string header_;
+  ArrayView array_;
   int64_t position_ = 0;
 };
+
+std::string HeaderOf(absl::string_view code, const Shape& shape) {
+  std::string header = absl::StrCat(
+      "{'descr': '<", code, "', 'fortran_order': False, 'shape': (",
+      absl::StrJoin(shape, ", "), shape.size() == 1 ? ",), }" : "), }");
+  // The data starts on a multiple of 64 bytes.
+  header.append(63 - (header.size() + 10) % 64, ' ');
+  header += '\n';
+  const std::string version_and_length = {
+      1, 0, static_cast<char>(header.size()),
+      static_cast<char>(header.size() >> 8)};
+  return absl::StrCat(kMagic, version_and_length, header);
+}
 
 // The text that follows a key of the header's Python dictionary.
 absl::string_view After(absl::string_view header, absl::string_view key) {
@@ -153,8 +171,9 @@ absl::StatusOr<NpyArray> NpyArray::OfRaw(ByteSource source, ScalarType type,
 
 NpyArray NpyArray::InMemory(Floats values, Shape shape) {
   const auto shared = std::make_shared<const Floats>(std::move(values));
+  const ArrayView view{.data = shared->data(), .owner = shared};
   NpyArray array({8 * std::ssize(*shared),
-                  [shared] { return std::make_unique<MemoryStream>(shared); }});
+                  [view] { return std::make_unique<MemoryStream>("", view); }});
   array.stream_ = array.source_.open();
   array.shape_ = std::move(shape);
   array.type_ = "f8";
@@ -244,17 +263,18 @@ Tensor InNumpyType(const Tensor& tensor) {
 }
 
 std::string NpyHeader(const TensorType& type) {
-  std::string header = absl::StrCat("{'descr': '<", FindType(type.scalar)->code,
-                                    "', 'fortran_order': False, 'shape': (",
-                                    absl::StrJoin(type.shape, ", "),
-                                    type.rank() == 1 ? ",), }" : "), }");
-  // The data starts on a multiple of 64 bytes.
-  header.append(63 - (header.size() + 10) % 64, ' ');
-  header += '\n';
-  const std::string version_and_length = {
-      1, 0, static_cast<char>(header.size()),
-      static_cast<char>(header.size() >> 8)};
-  return absl::StrCat(kMagic, version_and_length, header);
+  return HeaderOf(FindType(type.scalar)->code, type.shape);
+}
+
+ByteSource SourceOfArray(const ArrayView& array) {
+  const std::string header = HeaderOf(array.type, array.shape);
+  // Opening it refuses a type or a shape that is not sound.
+  double bytes = FindType(array.type) != nullptr && array.data != nullptr
+                     ? array.type[1] - '0'
+                     : 0;
+  for (const int64_t size : array.shape) bytes *= std::max<int64_t>(size, 0);
+  return {std::ssize(header) + static_cast<int64_t>(std::fmin(bytes, 0x1p62)),
+          [=] { return std::make_unique<MemoryStream>(header, array); }};
 }
 
 }  // namespace qmill

@@ -9,7 +9,7 @@
 #include <optional>
 #include <string>
 
-#include "qmill/ir/tensor.h"
+#include "qmill/serializers/data/data.h"
 
 namespace qmill {
 
@@ -29,6 +29,8 @@ struct ByteSource {
 };
 
 absl::StatusOr<ByteSource> SourceOfFile(const std::filesystem::path& path);
+// As the bytes of a .npy.
+ByteSource SourceOfArray(const ArrayView& array);
 
 // A NumPy array of any real number type, read piece by piece.
 class NpyArray {

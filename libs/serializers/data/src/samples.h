@@ -64,7 +64,9 @@ using SampleFileOr = absl::StatusOr<std::unique_ptr<SampleFile>>;
 using Opener = SampleFileOr(const std::filesystem::path&, const ModelInputs&,
                             const DataOptions&);
 
-Opener OpenArrays, OpenCsv, OpenImage, OpenRaw, OpenSound;
+Opener OpenNumpyFile, OpenCsv, OpenImage, OpenRaw, OpenSound;
+SampleFileOr OpenArraySet(const ArraySet& set, const ModelInputs& inputs,
+                          const DataOptions& options);
 
 // For the forms that come to one array, and perhaps one of labels.
 SampleFileOr SamplesOf(NpyArray array, std::optional<NpyArray> labels,

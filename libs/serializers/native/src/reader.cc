@@ -287,7 +287,8 @@ absl::Status RegisterNative(Registry& registry) {
                     const WriteRequest& request) -> absl::Status {
           QMILL_ASSIGN_OR_RETURN(const std::string bytes, SerializeQm(graph));
           return WriteFile(request.path, bytes);
-        }});
+        },
+        .identifier = qm::FileIdentifier()});
     return absl::OkStatus();
   });
 }

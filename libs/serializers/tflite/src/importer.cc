@@ -277,7 +277,8 @@ absl::Status RegisterTflite(Registry& registry) {
                             .extension = ".tflite",
                             .read = tflite_import::Import,
                             .write = tflite_export::Export,
-                            .write_options = tflite_export::ExportOptions()});
+                            .write_options = tflite_export::ExportOptions(),
+                            .identifier = "TFL3"});
     registrar.Add(tflite_export::MatchTflitePass());
     return absl::OkStatus();
   });

@@ -205,11 +205,16 @@ absl::Status RegisterTosa(Registry& registry) {
         .extension = ".tosa",
         .read = tosa::Read,
         .write = tosa::Write,
-        .write_options = {
-            {"version", OptionKind::kString, "1.0", "Of TOSA", {"1.0", "0.80"}},
-            {"regions", OptionKind::kString, "",
-             "A backend: write a folder, with a file for each of its "
-             "regions"}}});
+        .write_options =
+            {{"version",
+              OptionKind::kString,
+              "1.0",
+              "Of TOSA",
+              {"1.0", "0.80"}},
+             {"regions", OptionKind::kString, "",
+              "A backend: write a folder, with a file for each of its "
+              "regions"}},
+        .identifier = "TOSA"});
     return absl::OkStatus();
   });
 }

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <optional>
 
+#include "calibrate/gather.h"
 #include "calibrate/released_form.h"
 #include "calibrate/statistics.h"
 #include "passes.h"
@@ -24,7 +25,7 @@ absl::StatusOr<Statistics> Obtain(const Graph& graph, const Options& options,
                   "use -p dynamic, which needs none");
     const bool with_bins = options.Has("save") ||
                            (method != "minmax" && method != "moving_average");
-    return Statistics::Gather(graph, with_bins, context);
+    return GatherStatistics(graph, with_bins, context);
   }
   QMILL_REQUIRE(files.size() == 1 || method != "moving_average",
                 "moving averages cannot be merged; load one file, or choose "

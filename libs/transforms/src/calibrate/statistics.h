@@ -19,8 +19,12 @@ struct ChannelSums {
   Floats squares;
   double count = 0;  // Of the values in each channel.
 
+  Range extremes() const;
   void Merge(const ChannelSums& other);
 };
+
+// A very long last axis counts as one channel.
+size_t ChannelsOf(const Node& node);
 
 struct TensorStatistics {
   Histogram histogram;
@@ -35,14 +39,14 @@ struct Statistics {
   std::vector<TensorStatistics> tensors;
   int64_t batches = 0;
 
-  // Without `with_bins`, histograms know little more than the extremes.
-  static absl::StatusOr<Statistics> Gather(const Graph& graph, bool with_bins,
-                                           PassContext& context);
   // Refuses a file that was saved for another graph.
   static absl::StatusOr<Statistics> Load(const std::filesystem::path& path,
                                          const Graph& graph);
   absl::Status Save(const std::filesystem::path& path,
                     const Graph& graph) const;
+  // By node index. Sums of doubles depend on their order, so batches must come
+  // in that of the data.
+  void AddBatch(absl::Span<const ChannelSums> sums);
   // Moving averages do not merge, and stay as they are.
   void Merge(Statistics other);
 };

@@ -23,8 +23,8 @@ double Ratio(double noise, double signal) {
 }  // namespace
 
 absl::StatusOr<Scorer> Scorer::Make(const Graph& reference,
-                                    int64_t most_batches,
-                                    PassContext& context) {
+                                    int64_t most_batches, PassContext& context,
+                                    const Metric& metric) {
   QMILL_REQUIRE(context.data != nullptr && context.data->size() > 0,
                 "it needs data to judge by; pass some with -c");
   int64_t bytes = 1;
@@ -40,8 +40,14 @@ absl::StatusOr<Scorer> Scorer::Make(const Graph& reference,
     scorer.all_.push_back(i);
   }
   scorer.expected_.resize(count);
+  scorer.expected_rows_.resize(count);
+  scorer.metric_ = metric;
+  if (metric)
+    scorer.reference_ = std::make_shared<const Graph>(reference.Clone());
   QMILL_RETURN_IF_ERROR(scorer.Run(
       reference, scorer.all_, [&](int64_t i, absl::Span<const Tensor> outputs) {
+        if (metric)
+          scorer.expected_rows_[i] = RowsForMetric(outputs, scorer.batches_[i]);
         for (const Tensor& output : outputs) {
           scorer.expected_[i].push_back(
               RealSamples(output, scorer.batches_[i]));
@@ -88,6 +94,7 @@ absl::StatusOr<std::vector<Scorer::Result>> Scorer::Compare(
   QMILL_RETURN_IF_ERROR(Run(
       quantized, batches, [&](int64_t place, absl::Span<const Tensor> outputs) {
         const Batch& batch = batches_[batches[place]];
+        if (metric_) results[place].rows = RowsForMetric(outputs, batch);
         for (size_t o = 0; o < outputs.size(); ++o) {
           const std::vector<float> actual = RealSamples(outputs[o], batch);
           results[place].outputs.emplace_back().Add(
@@ -121,6 +128,14 @@ absl::StatusOr<Score> Scorer::Measure(const Graph& quantized) const {
   int64_t lost = correct_;
   for (const Result& result : results) lost -= result.correct;
   score.top1_drop = 100.0 * lost / std::max<int64_t>(labelled_, 1);
+  if (!metric_) return score;
+  MetricRows rows;
+  for (size_t i = 0; i < results.size(); ++i) {
+    rows.Add(batches_[i].samples, batches_[i].labels, results[i].rows,
+             expected_rows_[i]);
+  }
+  QMILL_ASSIGN_OR_RETURN(score.metric,
+                         rows.Judge(metric_, quantized, reference_.get()));
   return score;
 }
 

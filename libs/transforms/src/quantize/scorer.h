@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "internal/metric_rows.h"
 #include "qmill/analysis/evaluation.h"
 #include "qmill/ir/pass.h"
 
@@ -17,14 +18,16 @@ struct Score {
   double top1_drop = 0;
   // Each batch's share of the noise.
   Floats batch_noise;
+  // 0 unless the scorer has one.
+  double metric = 0;
 };
 
 // Judges quantized forms of a float graph, on batches that it holds.
 class Scorer {
  public:
   static absl::StatusOr<Scorer> Make(const Graph& reference,
-                                     int64_t most_batches,
-                                     PassContext& context);
+                                     int64_t most_batches, PassContext& context,
+                                     const Metric& metric = nullptr);
 
   bool has_labels() const { return labelled_ > 0; }
   absl::StatusOr<Score> Measure(const Graph& quantized) const;
@@ -37,6 +40,7 @@ class Scorer {
   struct Result {
     std::vector<ErrorSum> outputs;
     int64_t correct = 0;
+    OutputRows rows;
   };
   using Visit = std::function<void(int64_t place, absl::Span<const Tensor>)>;
 
@@ -47,6 +51,10 @@ class Scorer {
                                               const Ints& batches) const;
 
   PassContext* context_;
+  Metric metric_;
+  // These two are only for the metric.
+  std::shared_ptr<const Graph> reference_;
+  std::vector<OutputRows> expected_rows_;
   int64_t macs_ = 0;
   std::vector<Batch> batches_;
   Ints all_;

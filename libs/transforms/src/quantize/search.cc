@@ -374,7 +374,8 @@ void Goal::KeepToTarget(const Options& options) {
 
 bool Goal::IsMetBy(const Score& score, double spare_db) const {
   return (!target_db || score.assured_db >= *target_db + spare_db) &&
-         (!max_top1_drop || score.top1_drop <= *max_top1_drop);
+         (!max_top1_drop || score.top1_drop <= *max_top1_drop) &&
+         (!target_metric || score.metric >= *target_metric);
 }
 
 std::string Raised::Summary() const {

@@ -25,6 +25,7 @@ struct Goal {
   bool scales_rows = false;
   // Whether the integer inputs of the model count as layers.
   bool raises_inputs = false;
+  std::optional<double> target_metric;
 
   void KeepToIntegers();
   // By the option `target_types` of quantize.

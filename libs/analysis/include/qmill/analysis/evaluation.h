@@ -11,6 +11,7 @@
 #include "qmill/ir/data_source.h"
 #include "qmill/ir/executor.h"
 #include "qmill/ir/findings.h"
+#include "qmill/ir/pass.h"
 
 namespace qmill {
 
@@ -18,6 +19,7 @@ namespace qmill {
 class QMILL_API ErrorSum {
  public:
   void Add(absl::Span<const float> reference, absl::Span<const float> actual);
+  void Add(const ErrorSum& other);
   // 10 log10(sum(reference^2) / sum(error^2)), limited to +-300 so that equal
   // data, and data that is not finite, give a number.
   double SqnrDb() const;
@@ -44,6 +46,10 @@ struct EvaluationOptions {
   // A model to compare with. It gets the same real values, in its own types.
   const Runnable* against = nullptr;
   int64_t max_batches = INT64_MAX;
+  // These may be null.
+  Metric metric;
+  std::function<void(absl::string_view task, int64_t done, int64_t total)>
+      progress;
 };
 
 // `data` is in the input types of `model`.
@@ -51,7 +57,8 @@ QMILL_API absl::StatusOr<Evaluation> EvaluateModel(
     const Runnable& model, DataSource& data,
     const EvaluationOptions& options = {});
 
-using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
+// What the holders of remote data run for EvaluateModel.
+QMILL_API ShardTask EvaluationTask();
 
 // Runs all the data. Gives out0, out1... with samples joined along axis 0, and
 // after them the tensors of the nodes whose name or source name matches `glob`.

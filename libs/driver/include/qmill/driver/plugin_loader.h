@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "qmill/ir/registry.h"
 
@@ -30,14 +31,22 @@ class QMILL_API PluginLoader {
 
   const Registry& registry() const { return registry_; }
   const std::filesystem::path& prefix() const { return prefix_; }
+  // The name or the absolute path of each plugin so far, as Load takes it.
+  const std::vector<std::string>& loaded() const { return names_; }
 
  private:
   absl::Status LoadFile(const std::filesystem::path& path);
+  absl::Status LoadAs(const std::filesystem::path& path, std::string name);
 
   Registry& registry_;
   std::filesystem::path prefix_;
   std::set<const void*> loaded_;
+  std::vector<std::string> names_;
 };
+
+// LoadByName of a new loader, for LoadOptions::load_plugin of `runtime`.
+QMILL_API absl::Status LoadInstalledPlugin(Registry& registry,
+                                           const std::string& name);
 
 }  // namespace qmill
 

@@ -2,11 +2,15 @@
 #define QMILL_IR_DATA_SOURCE_H_
 
 #include <cstdint>
+#include <functional>
+#include <string>
 #include <vector>
 
 #include "qmill/ir/tensor.h"
 
 namespace qmill {
+
+class Graph;
 
 // What one run of a model takes.
 struct Batch {
@@ -21,6 +25,21 @@ struct Batch {
   std::vector<Tensor> unrounded;
 };
 
+// Work that other processes can do a shard at a time. A shard is a run of
+// consecutive batches.
+struct ShardJob {
+  // The name of a ShardTask, and what that is given.
+  std::string task;
+  std::vector<const Graph*> graphs;
+  Ints parameters;
+  // Roughly how much each batch adds to a shard's result.
+  int64_t bytes_per_batch = 0;
+  // Batches to pass over, in rising order.
+  Ints left_out;
+};
+
+using ShardSink = std::function<absl::Status(absl::string_view result)>;
+
 // Calibration or evaluation data, in the types of a model's inputs. qmill calls
 // it from one thread at a time, though not always the same one.
 class QMILL_API DataSource {
@@ -32,6 +51,14 @@ class QMILL_API DataSource {
   // `index` is below size(), and gives the same batch each time. qmill reads in
   // order, but may start again.
   virtual absl::StatusOr<Batch> Read(int64_t index) = 0;
+
+  // Whether other processes hold the batches, so that Spread is faster than
+  // reading them all.
+  virtual bool is_remote() const { return false; }
+  // For remote data. `sink` gets each shard's result once, in batch order.
+  virtual absl::Status Spread(const ShardJob&, const ShardSink&) {
+    return absl::UnimplementedError("the data is not remote");
+  }
 };
 
 }  // namespace qmill

@@ -27,6 +27,8 @@ struct Evaluation {
   // Whether the first output is a score for each class. Else `agreement` says
   // little.
   bool has_class_scores = true;
+  // What the user's metric gave.
+  std::optional<double> metric;
 };
 
 struct ErrorFigures {

@@ -64,12 +64,19 @@ struct FormatDef {
       read;
   std::function<absl::Status(const Graph&, const WriteRequest&)> write;
   std::vector<OptionSpec> write_options;
+  // Optional: bytes 4 to 7 of every file, by which one with no name is known.
+  std::string identifier;
 };
 
 // Reads a model in the format of its extension. Errors name the file.
 QMILL_API absl::StatusOr<Graph> ReadModel(const std::filesystem::path& path,
                                           const Registry& registry,
                                           const ReadOptions& options = {});
+
+// The same for bytes in memory. `file.path` need not exist.
+QMILL_API absl::StatusOr<Graph> ParseModel(const ModelFile& file,
+                                           const Registry& registry,
+                                           const ReadOptions& options = {});
 
 // Writes a model in the format of that name. A failure leaves what was at
 // `path` whole.

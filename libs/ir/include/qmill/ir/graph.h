@@ -111,6 +111,8 @@ class QMILL_API Graph {
 
   // Shares constants and nested graphs with the original.
   Graph Clone() const;
+  // A copy whose operators are those of the same names in another registry.
+  absl::StatusOr<Graph> CloneFor(const Registry& registry) const;
 
   const Registry& registry() const { return *registry_; }
   const std::vector<const Node*>& nodes() const { return nodes_; }
@@ -121,6 +123,8 @@ class QMILL_API Graph {
   }
   // One for each output, or none.
   const std::vector<std::string>& output_names() const { return output_names_; }
+  // The output's name, or else "out0", "out1"...
+  std::string OutputName(size_t index) const;
   bool Owns(const Node* node) const;
 
   void Annotate(const Node& node, std::string key, Attribute value);

@@ -10,6 +10,7 @@
 
 #include "qmill/ir/data_source.h"
 #include "qmill/ir/executor.h"
+#include "qmill/ir/metric.h"
 #include "qmill/ir/options.h"
 
 namespace qmill {
@@ -35,6 +36,21 @@ struct PassContext {
   std::function<bool(const OpDef&)> recognizes = [](const OpDef&) {
     return true;
   };
+  // What `mixed-precision` judges by, besides its options. It may be null.
+  Metric metric;
+  // Asked before each pass, from any thread. A long pass may ask too.
+  std::function<bool()> cancelled = [] { return false; };
+};
+
+// What another process does with a shard of a ShardJob, for Registrar::Add.
+struct ShardTask {
+  static constexpr char kKey[] = "shard_task/1";
+
+  std::string name;
+  // The context's data is the shard, which may be empty.
+  std::function<absl::StatusOr<std::string>(
+      absl::Span<const Graph> graphs, const Ints& parameters, PassContext&)>
+      run;
 };
 
 // How a float graph came to be, until it is calibrated. Statistics that another

@@ -33,6 +33,11 @@ class QMILL_API Tensor {
   // The inverse of Real(): quantizes if `type` has a scale, else casts.
   static Tensor FromReal(TensorType type, absl::Span<const float> values);
 
+  // The caller's memory, which must outlive the tensor and all its copies. It
+  // is aligned for its elements, and has kTensorSlack readable bytes after
+  // them.
+  static Tensor Borrow(TensorType type, const void* data);
+
   const TensorType& type() const { return type_; }
   ScalarType scalar() const { return type_.scalar; }
   const Shape& shape() const { return type_.shape; }
@@ -69,6 +74,8 @@ class QMILL_API Tensor {
   bool operator==(const Tensor& other) const;
 
  private:
+  Tensor(TensorType type, std::shared_ptr<std::byte> data);
+
   TensorType type_;
   int64_t size_;
   std::shared_ptr<std::byte> data_;

@@ -444,9 +444,7 @@ absl::Status GraphWriter::WriteOutermost(const Graph& graph) {
   }
   QMILL_ASSIGN_OR_RETURN(Tensors outputs, WriteNodes(graph, inputs));
   for (size_t i = 0; i < outputs.size(); ++i) {
-    const std::string name = graph.output_names().empty()
-                                 ? absl::StrCat("out", i)
-                                 : graph.output_names()[i];
+    const std::string name = graph.OutputName(i);
     // A tensor has one name, so an output may need one of its own.
     TensorId& id = outputs[i];
     const bool is_named = std::ranges::count(inputs, id) > 0 ||

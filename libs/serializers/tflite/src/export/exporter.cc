@@ -248,9 +248,7 @@ class Exporter {
     for (size_t i = 0; i < graph.output_types().size(); ++i) {
       const Node& output =
           result.Is(Structure::kTuple) ? result.operand(i) : result;
-      model_.Output(tensors[output.index()], graph.output_names().empty()
-                                                 ? absl::StrCat("out", i)
-                                                 : graph.output_names()[i]);
+      model_.Output(tensors[output.index()], graph.OutputName(i));
     }
     for (const auto& [caveat, nodes] : caveats_) {
       request.messages.warn(

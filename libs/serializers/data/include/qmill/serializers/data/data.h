@@ -45,6 +45,25 @@ QMILL_API absl::StatusOr<std::unique_ptr<DataSource>> OpenData(
     const std::filesystem::path& path, const Graph& graph,
     const DataOptions& options = {});
 
+// A row-major array in memory.
+struct ArrayView {
+  // As in a .npz. Those with none feed the inputs in order, and one more holds
+  // the labels.
+  std::string name;
+  // As NumPy spells it, without a byte order: "f4", "u1", "i8".
+  std::string type = "f4";
+  Shape shape;
+  const void* data = nullptr;
+  // Optional: keeps `data` alive.
+  std::shared_ptr<const void> owner;
+};
+using ArraySet = std::vector<ArrayView>;
+
+// The same, with each set in place of a .npz. The arrays are not copied.
+QMILL_API absl::StatusOr<std::unique_ptr<DataSource>> OpenArrays(
+    std::vector<ArraySet> sets, const Graph& graph,
+    const DataOptions& options = {});
+
 // Writes a .npz of arrays that come a few rows at a time. They wait in
 // temporary files, so memory does not grow with them.
 class QMILL_API NpzWriter {

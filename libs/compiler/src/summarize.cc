@@ -1,0 +1,80 @@
+#include "summarize.h"
+
+#include "qmill/analysis/counts.h"
+#include "qmill/backends/session.h"
+#include "qmill/compiler/compiler.h"
+#include "qmill/driver/pipeline.h"
+#include "workspace.h"
+
+namespace qmill::compiler {
+namespace {
+
+std::vector<Reason> Reasons(const std::vector<const Node*>& nodes,
+                            const char* key) {
+  std::vector<Reason> reasons;
+  reasons.reserve(nodes.size());
+  for (const Node* node : nodes) {
+    reasons.push_back({node->name(), node->op().name(), node->sources(),
+                       node->backend(), *node->Annotation<std::string>(key)});
+  }
+  return reasons;
+}
+
+// The whole numbers that a backend's passes have noted on a region.
+Tally FiguresOf(const Node& region) {
+  Tally figures;
+  for (const auto& [key, value] : region.spec().annotations) {
+    if (const auto* number = std::get_if<int64_t>(&value))
+      figures[key] = *number;
+  }
+  return figures;
+}
+
+}  // namespace
+
+Summary Summarize(const Graph& graph) {
+  const GraphCounts counts = CountGraph(graph);
+  Summary summary{
+      .inputs = InputsOf(graph),
+      .outputs = OutputsOf(graph),
+      .macs = counts.macs,
+      .weight_bytes = counts.weight_bytes,
+      .ops = CountOps(graph),
+      .backends = counts.nodes_by_backend,
+      .left_in_float = Reasons(counts.left_in_float, annotation::kWhyFloat),
+      .fallbacks = Reasons(counts.fallbacks, annotation::kWhyFallback)};
+  for (const RegionCounts& region : counts.regions) {
+    summary.regions.push_back({region.region->name(), region.region->backend(),
+                               region.nodes, region.macs, region.input_bytes,
+                               region.output_bytes, region.wide_tensors,
+                               FiguresOf(*region.region)});
+  }
+  return summary;
+}
+
+absl::StatusOr<Summary> Inspect(const Source& source, const Setup& setup) {
+  return Workspace::With(
+      setup, [&](Workspace& workspace) -> absl::StatusOr<Summary> {
+        QMILL_ASSIGN_OR_RETURN(const Graph graph, workspace.Read(source));
+        QMILL_ASSIGN_OR_RETURN(const auto program,
+                               CompileForHost(graph, "scalar"));
+        Summary summary = Summarize(graph);
+        summary.arena_bytes = program->arena_bytes();
+        return summary;
+      });
+}
+
+absl::StatusOr<Catalog> OpenCatalog(const Setup& setup) {
+  return Workspace::With(
+      setup, [&](Workspace& workspace) -> absl::StatusOr<Catalog> {
+        QMILL_RETURN_IF_ERROR(workspace.LoadBundledPlugins());
+        QMILL_ASSIGN_OR_RETURN(const auto pipelines,
+                               Pipeline::ListBuiltIn(workspace.plugins()));
+        Catalog catalog{workspace.registry()};
+        for (const Pipeline::BuiltIn& pipeline : pipelines)
+          catalog.pipelines.emplace_back(pipeline.name, pipeline.summary);
+        return catalog;
+      });
+}
+
+}  // namespace qmill::compiler

@@ -1,0 +1,220 @@
+#include "workspace.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "cluster_data.h"
+#include "executors.h"
+#include "qmill/analysis/counts.h"
+#include "qmill/backends/register.h"
+#include "qmill/backends/session.h"
+#include "qmill/compiler/version.h"
+#include "qmill/driver/pipeline.h"
+#include "qmill/ir/file.h"
+#include "qmill/ir/threads.h"
+#include "qmill/serializers/native/native.h"
+#include "qmill/serializers/netron/netron.h"
+#include "qmill/serializers/onnx/onnx.h"
+#include "qmill/serializers/tflite/tflite.h"
+#include "qmill/serializers/tosa/tosa.h"
+#include "qmill/transforms/register.h"
+
+namespace qmill::compiler {
+namespace {
+
+namespace fs = std::filesystem;
+
+absl::Status Validate(const Setup& setup) {
+  QMILL_REQUIRE(setup.threads >= 0 && setup.threads <= 1024,
+                "the thread count must be from 0 to 1024");
+  QMILL_REQUIRE(
+      setup.read.max_detections > 0 && setup.read.max_detections <= 1 << 24,
+      "the most detections must be from 1 to ", 1 << 24);
+  for (const auto& [name, shape] : setup.read.shapes) {
+    QMILL_REQUIRE(shape.empty() || std::ranges::min(shape) > 0,
+                  "the shape of '", name, "' must have sizes above 0");
+  }
+  for (const auto& [name, value] : setup.data.fills)
+    QMILL_REQUIRE(std::isfinite(value), "the fill of '", name, "' is ", value);
+  const ImageOptions& images = setup.data.images;
+  if (std::ranges::count(ImageFit::Modes(), images.resize) == 0)
+    return UnknownName("way to resize", images.resize, ImageFit::Modes());
+  const std::vector<std::string> makers = {"pillow", "opencv"};
+  if (std::ranges::count(makers, images.interpolation) == 0)
+    return UnknownName("interpolation", images.interpolation, makers);
+  return absl::OkStatus();
+}
+
+absl::Status RegisterCompiler(Registry& registry) {
+  return registry.Register(kCompilerLibrary, [](Registrar& registrar) {
+    registrar.Add(EvaluationTask());
+    return absl::OkStatus();
+  });
+}
+
+}  // namespace
+
+fs::path FileOf(const Source& source) {
+  if (const auto* model = std::get_if<Model>(&source))
+    return model->origin().file;
+  const auto* path = std::get_if<fs::path>(&source);
+  return path != nullptr ? *path : "";
+}
+
+absl::Status InSource(const absl::Status& status, const Source& source) {
+  const auto* path = std::get_if<fs::path>(&source);
+  return path != nullptr ? InContext(status, path->string()) : status;
+}
+
+Workspace::Workspace(Setup setup)
+    : setup_(std::move(setup)), plugins_(*registry_, setup_.prefix) {
+  if (setup_.threads == 0) setup_.threads = CountUsableCores();
+  const PassContext quiet;
+  auto& [warn, print, progress, cancelled] = setup_.callbacks;
+  if (!warn) warn = quiet.warn;
+  if (!print) print = quiet.print;
+  if (!progress) progress = quiet.progress;
+  if (!cancelled) cancelled = quiet.cancelled;
+}
+
+absl::StatusOr<std::unique_ptr<Workspace>> Workspace::Open(const Setup& setup) {
+  QMILL_RETURN_IF_ERROR(Validate(setup));
+  std::unique_ptr<Workspace> workspace(new Workspace(setup));
+  for (const auto register_library :
+       {RegisterIr, RegisterTransforms, RegisterBackends, RegisterNative,
+        RegisterNetron, RegisterOnnx, RegisterTflite, RegisterTosa,
+        RegisterCompiler}) {
+    QMILL_RETURN_IF_ERROR(register_library(*workspace->registry_));
+  }
+  for (const std::string& plugin : setup.plugins) {
+    QMILL_RETURN_IF_ERROR(workspace->plugins_.Load(plugin));
+  }
+  return workspace;
+}
+
+absl::Status Workspace::CheckCancelled() const {
+  return callbacks().cancelled() ? absl::CancelledError("cancelled")
+                                 : absl::OkStatus();
+}
+
+absl::Status Workspace::LoadBundledPlugins() {
+  QMILL_ASSIGN_OR_RETURN(const auto pipelines, Pipeline::ListBuiltIn(plugins_));
+  for (const Pipeline::BuiltIn& pipeline : pipelines) {
+    QMILL_RETURN_IF_ERROR(Pipeline::Load(pipeline.name, plugins_).status());
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<fs::path> Workspace::NameOf(const Source& source) const {
+  const auto* given = std::get_if<ModelBytes>(&source);
+  if (given == nullptr) return FileOf(source);
+  std::string name = given->format.empty() ? "onnx" : given->format;
+  for (const FormatDef* format : registry_->All<FormatDef>()) {
+    if (given->format.empty() && given->bytes.size() >= 8 &&
+        given->bytes.compare(4, 4, format->identifier) == 0)
+      name = format->name;
+  }
+  QMILL_ASSIGN_OR_RETURN(const auto* format, registry_->Find<FormatDef>(name));
+  // In no folder that exists, so that no other file is taken for a part of it.
+  return fs::path("/dev/null") / ("model" + format->extension);
+}
+
+absl::StatusOr<Graph> Workspace::Read(const Source& source) {
+  if (const auto* model = std::get_if<Model>(&source)) {
+    for (const std::string& plugin : model->origin().plugins)
+      QMILL_RETURN_IF_ERROR(plugins_.Load(plugin));
+    return model->graph().CloneFor(*registry_);
+  }
+  if (const auto* graph = std::get_if<const Graph*>(&source)) {
+    QMILL_REQUIRE(*graph != nullptr, "the graph is null");
+    return (*graph)->CloneFor(*registry_);
+  }
+  ReadOptions options = setup_.read;
+  options.warn = callbacks().warn;
+  options.load_plugin = [this](const std::string& name) {
+    return plugins_.LoadByName(name);
+  };
+  options.on_external_data = [this](int64_t bytes) { bytes_read_ += bytes; };
+  QMILL_ASSIGN_OR_RETURN(const fs::path name, NameOf(source));
+  if (const auto* given = std::get_if<ModelBytes>(&source)) {
+    bytes_read_ += std::ssize(given->bytes);
+    return ParseModel({name, given->bytes}, *registry_, options);
+  }
+  QMILL_ASSIGN_OR_RETURN(Graph graph, ReadModel(name, *registry_, options));
+  if (fs::is_regular_file(name)) bytes_read_ += fs::file_size(name);
+  return graph;
+}
+
+absl::StatusOr<Graph> Workspace::ReadToRun(const Source& source) {
+  QMILL_ASSIGN_OR_RETURN(Graph graph, Read(source));
+  QMILL_ASSIGN_OR_RETURN(const fs::path name, NameOf(source));
+  if (setup_.reference || std::holds_alternative<Model>(source) ||
+      ExtensionOf(name) == ".qm" || IsQuantized(graph))
+    return graph;
+  PassContext context{.cancelled = callbacks().cancelled};
+  QMILL_RETURN_IF_ERROR(
+      InSource(RunPass("simplify", graph, context).status(), source));
+  graph.set_history(nullptr);
+  return graph;
+}
+
+absl::StatusOr<LoadedModel> Workspace::Load(absl::StatusOr<Graph> graph) const {
+  QMILL_RETURN_IF_ERROR(graph.status());
+  QMILL_ASSIGN_OR_RETURN(auto executor, setup_.reference
+                                            ? MakeReferenceExecutor(*graph)
+                                            : MakeSession(*graph, threads()));
+  return LoadedModel{*std::move(graph),
+                     Cancellable(std::move(executor), callbacks().cancelled)};
+}
+
+Model Workspace::Keep(Graph graph, const Source& source) const {
+  const fs::path file = FileOf(source);
+  return {std::move(graph),
+          registry_,
+          {file.empty() ? file : fs::absolute(file), plugins_.loaded()}};
+}
+
+absl::StatusOr<std::shared_ptr<DataSource>> Workspace::OpenData(
+    const Data& data, const Graph& graph, bool needs_labels) {
+  DataOptions options = setup_.data;
+  options.needs_labels = needs_labels;
+  // Some calls open the same data twice.
+  options.warn = std::exchange(has_opened_data_, true) ? DataOptions().warn
+                                                       : callbacks().warn;
+  if (const auto* path = std::get_if<fs::path>(&data))
+    return qmill::OpenData(*path, graph, options);
+  if (const auto* arrays = std::get_if<std::vector<ArraySet>>(&data))
+    return OpenArrays(*arrays, graph, options);
+  if (const auto* cluster = std::get_if<Cluster*>(&data); cluster && *cluster)
+    return OpenCluster(**cluster, graph, options, *this);
+  const auto* own = std::get_if<DataSource*>(&data);
+  return std::shared_ptr<DataSource>(std::shared_ptr<void>(),
+                                     own != nullptr ? *own : nullptr);
+}
+
+absl::StatusOr<std::shared_ptr<DataSource>> Workspace::RequireData(
+    const Data& data, const Graph& graph, bool needs_labels) {
+  QMILL_ASSIGN_OR_RETURN(auto source, OpenData(data, graph, needs_labels));
+  QMILL_REQUIRE(source != nullptr, "there is no data");
+  return source;
+}
+
+PassContext Workspace::Context(DataSource* data) const {
+  PassContext context{.data = data,
+                      .threads = threads(),
+                      .warn = callbacks().warn,
+                      .print = callbacks().print,
+                      .progress = callbacks().progress,
+                      .cancelled = callbacks().cancelled};
+  context.make_executor =
+      [make = setup_.reference ? context.make_executor : SharingSessions(),
+       cancelled = context.cancelled](
+          const Graph& graph) -> absl::StatusOr<std::unique_ptr<Executor>> {
+    QMILL_ASSIGN_OR_RETURN(auto executor, make(graph));
+    return Cancellable(std::move(executor), cancelled);
+  };
+  return context;
+}
+
+}  // namespace qmill::compiler

@@ -1,0 +1,177 @@
+import html
+import os
+from typing import Any, Unpack
+
+import numpy as np
+
+from . import _core
+from ._arrays import Array, ArraySet
+from ._options import FilePath, Options, ReadOptions, as_text, checked
+from ._results import Evaluation, Port, Report, Summary, Timing
+from ._session import Session
+from ._sources import first_sample, opened
+from ._task import Metric, Progress, Task
+
+_READING = ("shape", "outputs", "signature", "max_detections")
+
+
+class Model:
+    """A model, from `compile` or `load`. Threads may share one, and it pickles."""
+
+    def __init__(
+        self,
+        model: _core.Model,
+        options: dict[str, Any],
+        summary: Summary | None = None,
+        threads: int = 1,
+    ) -> None:
+        self._model = model
+        # The model that it is compared with is read as its own source was.
+        self._reading = {name: options[name] for name in _READING if name in options}
+        self._summary = summary
+        self._threads = threads
+        self._idle: list[Session] = []
+
+    @property
+    def inputs(self) -> list[Port]:
+        """The name, type and shape of each input."""
+        return [Port(*port) for port in self._model.inputs()]
+
+    @property
+    def outputs(self) -> list[Port]:
+        """The name, type and shape of each output."""
+        return [Port(*port) for port in self._model.outputs()]
+
+    @property
+    def summary(self) -> Summary:
+        """What `qmill compile` printed, or else what `qmill inspect` prints."""
+        if self._summary is None:
+            self._summary = Summary._of(Task({}).run(lambda c: c.inspect(self._model)))
+        return self._summary
+
+    def run(self, *inputs: Any) -> dict[str, Array]:
+        """Runs once, and gives new arrays by name.
+
+        It takes an array or a torch tensor for each input, or one dict by name.
+        Floats of any width feed a float or a quantized input.
+        """
+        try:
+            session = self._idle.pop()
+        except IndexError:
+            session = self.session(threads=self._threads)
+        try:
+            return session.run(*inputs)
+        finally:
+            self._idle.append(session)
+
+    def session(self, *, threads: int = 1, reference: bool = False) -> Session:
+        """A session that spreads each run over `threads`; 0 means all cores.
+
+        With `reference` it uses the plain evaluator that every fast path equals.
+        """
+        return Session(self._model, threads, reference)
+
+    def run_all(self, data: Any, **options: Unpack[Options]) -> dict[str, Array]:
+        """Runs any data that `compile` takes, and joins the outputs along axis 0."""
+        task = Task(checked(options))
+        samples = task.data(data)
+        return task.run(lambda call: call.run_all(self._model, samples))
+
+    def evaluate(
+        self,
+        data: Any,
+        *,
+        against: Any = None,
+        metric: Metric | None = None,
+        progress: Progress = True,
+        **options: Unpack[Options],
+    ) -> Evaluation:
+        """Measures accuracy by labels, against another model, or by a metric.
+
+        The arguments are as for `compile`, and `against` is any model that it takes.
+        """
+        task = Task(self._reading | checked(options), progress)
+        samples, judge = task.data(data), task.metric(metric)
+        with opened(self if against is None else against, self._zeros) as other:
+            reference = None if against is None else other
+            printed, score = task.run(
+                lambda call: call.evaluate(self._model, samples, reference, judge)
+            )
+        return Evaluation._of(printed, metric=score)
+
+    def report(
+        self,
+        data: Any,
+        *,
+        against: Any,
+        progress: Progress = True,
+        **options: Unpack[Options],
+    ) -> Report:
+        """Compares each layer with the float model `against`."""
+        task = Task(self._reading | checked(options), progress)
+        samples = task.data(data)
+        with opened(against, self._zeros) as other:
+            printed, page = task.run(lambda c: c.report(self._model, samples, other))
+        return Report(Evaluation._of(printed), page)
+
+    def bench(self, *, seconds: float = 1, threads: int = 1) -> Timing:
+        """Measures latency on random inputs."""
+        task = Task({"threads": threads})
+        return Timing._of(task.run(lambda call: call.benchmark(self._model, seconds)))
+
+    def save(self, path: FilePath) -> None:
+        """Writes a .qm. A failure leaves what was there whole."""
+        self._model.save(path)
+
+    def to_bytes(self) -> bytes:
+        """The .qm, which `load` takes."""
+        return self._model.serialize()
+
+    def export(self, format: str, path: FilePath, **options: Any) -> str:
+        """Writes "onnx", "tflite", "tosa", "c", "netron", "text" or a plugin's format.
+
+        `options` are the format's own, such as `ram="64K"`. It gives the figures
+        that the format reports.
+        """
+        if "tosa_version" in options:
+            options["version"] = options.pop("tosa_version")
+        task = Task(checked({"plugin": options.pop("plugin", None)}))
+        settings = {name: as_text(value) for name, value in options.items()}
+        task.run(lambda c: c.export(self._model, format, os.fspath(path), settings))
+        return task.printed
+
+    def _zeros(self) -> ArraySet:
+        return [
+            (port.name, np.zeros(port.shape, "f4" if port.scales else port.type))
+            for port in self.inputs
+        ]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = (self._reading, self._summary, self._threads)
+        return _unpickle, (self.to_bytes(), self._model.plugins(), *state)
+
+    def __repr__(self) -> str:
+        inputs, outputs = (
+            ", ".join(f"{port.name}: {port.type}{port.shape}" for port in ports)
+            for ports in (self.inputs, self.outputs)
+        )
+        return f"<qmill.Model ({inputs}) -> ({outputs})>"
+
+    def _repr_html_(self) -> str:
+        text = f"{self!r}\n{self.summary}"
+        return f"<pre>{html.escape(text)}</pre>"
+
+
+def _unpickle(qm: bytes, plugins: list[str], *state: Any) -> Model:
+    return Model(Task({"plugin": plugins}).run(lambda call: call.open(qm)), *state)
+
+
+def load(model: Any, **options: Unpack[ReadOptions]) -> Model:
+    """Opens a .qm, ONNX, TFLite or TOSA model, from a path or bytes, to run it.
+
+    The keywords mirror the command line's flags. `threads` is for `Model.run`.
+    """
+    known = checked(options, ReadOptions)
+    with opened(model, lambda: first_sample(None)) as source:
+        loaded = Task(known).run(lambda call: call.open(source))
+    return Model(loaded, known, threads=known.get("threads", 1))

@@ -1,0 +1,57 @@
+#ifndef QMILL_PYTHON_CONVERSIONS_H_
+#define QMILL_PYTHON_CONVERSIONS_H_
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+
+#include <string>
+#include <utility>
+
+#include "qmill/compiler/compiler.h"
+
+// Between Python's values and qmill's. All of these need the GIL.
+namespace qmill::python {
+
+namespace nb = nanobind;
+
+using Array = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
+
+// Raises qmill.Error, or MemoryError, unless it is OK.
+void Check(const absl::Status& status);
+template <typename T>
+T Check(absl::StatusOr<T> result) {
+  Check(result.status());
+  return *std::move(result);
+}
+void DefineError(nb::module_& module);
+
+// Names in a model need not be valid UTF-8.
+nb::str ToStr(absl::string_view text);
+nb::bytes ToBytes(absl::string_view bytes);
+absl::string_view ViewOf(const nb::bytes& bytes);
+
+// As NumPy spells it: "f4".
+std::string TypeCodeOf(const Array& array);
+// From pairs of a name and an array.
+ArraySet ToArraySet(nb::handle pairs);
+
+// Makes new arrays of one type. bfloat16 becomes float32.
+class ArrayMaker {
+ public:
+  explicit ArrayMaker(const TensorType& type);
+  nb::object Copy(const Tensor& tensor) const;
+
+ private:
+  nb::object empty_;
+  nb::object shape_;
+  nb::object dtype_;
+};
+
+nb::dict ToDict(const NamedTensors& tensors);
+
+void DefineCall(nb::module_& module);
+void DefineRunning(nb::module_& module);
+
+}  // namespace qmill::python
+
+#endif  // QMILL_PYTHON_CONVERSIONS_H_
