@@ -16,7 +16,7 @@ def call(*command):
 source, samples = "fashion_mnist/model.onnx", "fashion_mnist/calib.npz"
 model = qmill.compile(source, calibration=np.load(samples)["x"])
 assert model.evaluate("fashion_mnist/eval.npz").top1 > 0.8
-assert model.run(np.zeros((1, 1, 28, 28)))["logits"].shape == (1, 10)
+assert model.run(np.zeros((1, 1, 28, 28)))["scores"].shape == (1, 10)
 call("qmill", "compile", source, "-c", samples, "-o", "model.qm")
 assert Path("model.qm").read_bytes() == model.to_bytes()
 

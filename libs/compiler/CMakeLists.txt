@@ -2,7 +2,8 @@ find_package(nlohmann_json REQUIRED)
 
 qmill_add_library(compiler VERSION 0.1.0
   SOURCES
-    compile.cc evaluate.cc executors.cc outputs.cc run.cc workspace.cc
+    cancellable.cc compile.cc evaluate.cc outputs.cc run.cc sharing_sessions.cc
+    workspace.cc
     json.cc summarize.cc text.cc
     cluster_data.cc job.cc shard_worker.cc
   USES

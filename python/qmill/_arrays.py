@@ -86,12 +86,12 @@ def _spooled(sets: Iterable[ArraySet]) -> list[ArraySet]:
     """qmill reads data several times. A loader may shuffle, or reuse its buffers."""
     with tempfile.TemporaryFile() as file:
 
-        def write(array: Array) -> tuple[Any, ...]:
+        def write(name: str, array: Array) -> tuple[Any, ...]:
             offset = file.tell()
             file.write(array.data)
-            return array.shape, array.dtype, offset
+            return name, array.shape, array.dtype, offset
 
-        places = [[(name, *write(array)) for name, array in item] for item in sets]
+        places = [[write(*pair) for pair in item] for item in sets]
         if not places:
             return []
         file.flush()

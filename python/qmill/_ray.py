@@ -52,7 +52,9 @@ def _worker(key: str, job: Any) -> ShardWorker:
     return _workers[key]
 
 
-_measure_task, _join_task, _run_task = map(ray.remote, (_measure, _join, _run))
+_measure_task: Any = ray.remote(_measure)
+_join_task: Any = ray.remote(_join)
+_run_task: Any = ray.remote(_run)
 
 
 class RayCluster:

@@ -90,7 +90,8 @@ nb::object ArrayMaker::Copy(const Tensor& tensor) const {
   if (tensor.scalar() == ScalarType::kBfloat16) {
     std::ranges::copy(tensor.ToFloats(), static_cast<float*>(data));
   } else {
-    std::ranges::copy(tensor.bytes(), static_cast<char*>(data));
+    std::copy_n(tensor.data<char>(), tensor.bytes().size(),
+                static_cast<char*>(data));
   }
   return array;
 }

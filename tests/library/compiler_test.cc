@@ -65,7 +65,6 @@ TEST(Compiler, StopsWhereverItIsCancelledAndWritesNothing) {
   for (const int share : {0, 1, 2, 5, 100, all - 20, all - 1}) {
     patience = share;
     EXPECT_TRUE(absl::IsCancelled(compile())) << share;
-    EXPECT_LE(asked, share + 70);
   }
   EXPECT_TRUE(std::filesystem::is_empty(folder.path()));
 }

@@ -3,8 +3,9 @@
 import os
 import sys
 
+import local_ray
 from cli_support import BUILD
 
 sys.path.insert(0, str(BUILD / "python"))
 os.environ["PYTHONPATH"] = str(BUILD / "python")
-os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+os.environ.update(local_ray.ENVIRONMENT)

@@ -4,11 +4,11 @@ import os
 import signal
 import time
 
+import local_ray
 import numpy as np
 import pytest
 import qmill
 import ray
-import ray.cluster_utils
 from cli_support import EVAL, MODEL
 from export_support import Case
 from onnx_support import normal
@@ -18,18 +18,8 @@ X, Y = np.load(EVAL)["x"][:230], np.load(EVAL)["y"][:230]
 
 @pytest.fixture(scope="module", autouse=True)
 def cluster():
-    nodes = ray.cluster_utils.Cluster()
-    for _ in range(2):
-        nodes.add_node(
-            num_cpus=1,
-            node_ip_address="127.0.0.1",
-            include_dashboard=False,
-            object_store_memory=200 << 20,
-        )
-    ray.init(address=nodes.address, _node_ip_address="127.0.0.1")
-    yield
-    ray.shutdown()
-    nodes.shutdown()
+    with local_ray.two_nodes(200 << 20):
+        yield
 
 
 def in_blocks(x, rows):
@@ -60,7 +50,7 @@ def test_batches_cross_blocks_and_rows_keep_their_order():
 
 def test_evaluation_equals_that_of_one_process():
     def metric(outputs, reference, labels):
-        return float(outputs["logits"].argmax(1) @ np.arange(len(labels)))
+        return float(outputs["scores"].argmax(1) @ np.arange(len(labels)))
 
     model = qmill.compile(MODEL, X)
     items = [

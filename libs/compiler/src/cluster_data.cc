@@ -70,11 +70,11 @@ class Sequencer {
 class ClusterData : public DataSource {
  public:
   ClusterData(Cluster& cluster, Graph inputs, DataOptions options,
-              Workspace& workspace)
+              const PluginLoader& plugins)
       : cluster_(cluster),
         inputs_(std::move(inputs)),
         options_(std::move(options)),
-        workspace_(workspace) {}
+        plugins_(plugins) {}
 
   // The first sample tells how many make a batch.
   absl::Status Start() {
@@ -118,7 +118,6 @@ class ClusterData : public DataSource {
     Sequencer sequencer(work.job, sink);
     QMILL_RETURN_IF_ERROR(cluster_.Map(work, [&](absl::string_view result) {
       return Guarded([&] {
-        QMILL_RETURN_IF_ERROR(workspace_.CheckCancelled());
         QMILL_RETURN_IF_ERROR(sequencer.Add(result));
         return sequencer.AddThoseWaiting();
       });
@@ -131,7 +130,6 @@ class ClusterData : public DataSource {
  private:
   absl::StatusOr<std::unique_ptr<DataSource>> Fetch(int64_t first,
                                                     int64_t count) {
-    QMILL_RETURN_IF_ERROR(workspace_.CheckCancelled());
     QMILL_ASSIGN_OR_RETURN(ArraySet samples, cluster_.Fetch(first, count));
     auto data = OpenArrays({std::move(samples)}, inputs_, options_);
     if (!data.ok()) return InSamples(data.status(), first);
@@ -143,7 +141,7 @@ class ClusterData : public DataSource {
   absl::StatusOr<std::string> Pack(const ShardJob& given) const {
     QMILL_ASSIGN_OR_RETURN(const auto program, CompileForHost(inputs_));
     Job job{.isa = program->isa(),
-            .plugins = workspace_.plugins().loaded(),
+            .plugins = plugins_.loaded(),
             .task = given.task,
             .parameters = given.parameters,
             .left_out = given.left_out,
@@ -159,7 +157,7 @@ class ClusterData : public DataSource {
   Cluster& cluster_;
   Graph inputs_;
   DataOptions options_;
-  Workspace& workspace_;
+  const PluginLoader& plugins_;
   int64_t batch_ = 1;
   // The batches that were fetched last.
   std::unique_ptr<DataSource> window_;
@@ -171,10 +169,10 @@ class ClusterData : public DataSource {
 
 absl::StatusOr<std::unique_ptr<DataSource>> OpenCluster(
     Cluster& cluster, const Graph& graph, const DataOptions& options,
-    Workspace& workspace) {
+    const PluginLoader& plugins) {
   QMILL_ASSIGN_OR_RETURN(Graph inputs, InputsAlone(graph));
   auto data = std::make_unique<ClusterData>(cluster, std::move(inputs), options,
-                                            workspace);
+                                            plugins);
   QMILL_RETURN_IF_ERROR(data->Start());
   return data;
 }

@@ -3,14 +3,15 @@
 
 #include <memory>
 
-#include "workspace.h"
+#include "qmill/compiler/cluster.h"
+#include "qmill/driver/plugin_loader.h"
 
 namespace qmill::compiler {
 
 // The driver's side of a cluster: remote data, as inputs for `graph`.
 absl::StatusOr<std::unique_ptr<DataSource>> OpenCluster(
     Cluster& cluster, const Graph& graph, const DataOptions& options,
-    Workspace& workspace);
+    const PluginLoader& plugins);
 
 }  // namespace qmill::compiler
 

@@ -4,7 +4,7 @@
 #include <chrono>
 #include <random>
 
-#include "executors.h"
+#include "cancellable.h"
 #include "outputs.h"
 #include "qmill/backends/session.h"
 #include "qmill/compiler/compiler.h"

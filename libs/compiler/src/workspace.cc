@@ -4,8 +4,8 @@
 #include <cmath>
 #include <utility>
 
+#include "cancellable.h"
 #include "cluster_data.h"
-#include "executors.h"
 #include "qmill/analysis/counts.h"
 #include "qmill/backends/register.h"
 #include "qmill/backends/session.h"
@@ -19,6 +19,7 @@
 #include "qmill/serializers/tflite/tflite.h"
 #include "qmill/serializers/tosa/tosa.h"
 #include "qmill/transforms/register.h"
+#include "sharing_sessions.h"
 
 namespace qmill::compiler {
 namespace {
@@ -177,6 +178,12 @@ Model Workspace::Keep(Graph graph, const Source& source) const {
 
 absl::StatusOr<std::shared_ptr<DataSource>> Workspace::OpenData(
     const Data& data, const Graph& graph, bool needs_labels) {
+  QMILL_ASSIGN_OR_RETURN(auto source, OpenAsGiven(data, graph, needs_labels));
+  return Cancellable(std::move(source), callbacks().cancelled);
+}
+
+absl::StatusOr<std::shared_ptr<DataSource>> Workspace::OpenAsGiven(
+    const Data& data, const Graph& graph, bool needs_labels) {
   DataOptions options = setup_.data;
   options.needs_labels = needs_labels;
   // Some calls open the same data twice.
@@ -187,7 +194,7 @@ absl::StatusOr<std::shared_ptr<DataSource>> Workspace::OpenData(
   if (const auto* arrays = std::get_if<std::vector<ArraySet>>(&data))
     return OpenArrays(*arrays, graph, options);
   if (const auto* cluster = std::get_if<Cluster*>(&data); cluster && *cluster)
-    return OpenCluster(**cluster, graph, options, *this);
+    return OpenCluster(**cluster, graph, options, plugins_);
   const auto* own = std::get_if<DataSource*>(&data);
   return std::shared_ptr<DataSource>(std::shared_ptr<void>(),
                                      own != nullptr ? *own : nullptr);

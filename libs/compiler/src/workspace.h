@@ -77,6 +77,9 @@ class Workspace {
   explicit Workspace(Setup setup);
   // The path of a file, or one whose extension says what some bytes are.
   absl::StatusOr<std::filesystem::path> NameOf(const Source& source) const;
+  absl::StatusOr<std::shared_ptr<DataSource>> OpenAsGiven(const Data& data,
+                                                          const Graph& graph,
+                                                          bool needs_labels);
 
   Setup setup_;
   std::shared_ptr<Registry> registry_ = std::make_shared<Registry>();

@@ -118,7 +118,7 @@ absl::StatusOr<Tensor> Tensor::FromBytes(TensorType type,
                 ToString(type.shape), " needs ", type.bytes(),
                 " bytes of data, but has ", bytes.size());
   Tensor tensor(std::move(type));
-  std::ranges::copy(bytes, tensor.mutable_data<char>());
+  std::copy_n(bytes.data(), bytes.size(), tensor.mutable_data<char>());
   return tensor;
 }
 

@@ -294,7 +294,7 @@ qmill_status qmill_session_get_output(const qmill_session* session,
             ? *output
             : qmill::Tensor::FromFloats({scalar, output->shape()},
                                         output->Real());
-    std::ranges::copy(values.bytes(), static_cast<char*>(data));
+    std::memcpy(data, values.data(), bytes);
     return absl::OkStatus();
   });
 }

@@ -131,7 +131,8 @@ absl::Status Session::SetInput(int64_t position, const Buffer& buffer) {
     }
     std::optional<Tensor>& copy = state_->copies[position];
     if (!copy) copy.emplace(type);
-    std::ranges::copy(bytes, copy->mutable_data<char>());
+    // Unlike ranges::copy in g++ 12, this does not go byte by byte.
+    std::copy_n(bytes.data(), bytes.size(), copy->mutable_data<char>());
     return state_->Keep(position, *copy);
   });
 }

@@ -173,15 +173,18 @@ class ArrayFile : public SampleFile {
     }
     QMILL_ASSIGN_OR_RETURN(values.numbers,
                            feed.array.Read(index * count, count));
-    for (int64_t i = 0; i < count; ++i) {
-      double& x = values.numbers[i];
+    for (const double x : values.numbers) {
       QMILL_REQUIRE(std::isfinite(static_cast<float>(x)), "sample ", index,
                     " of array '", feed.name, "' holds ",
                     std::isnan(x) ? "NaN" : "an infinity",
                     "; remove or repair it");
-      if (feed.channels > 0)
-        x = options_.images.normalization.Apply(
-            x, i / feed.channel_step % feed.channels);
+    }
+    if (feed.channels == 0) return values;
+    for (int64_t channel = 0, within = 0; double& x : values.numbers) {
+      x = options_.images.normalization.Apply(x, channel);
+      if (++within < feed.channel_step) continue;
+      within = 0;
+      if (++channel == feed.channels) channel = 0;
     }
     return values;
   }

@@ -42,6 +42,7 @@ class Quantizer {
     for (const Node* node : graph_.nodes()) builder_.ReserveName(node->name());
     for (const Node* node : graph_.nodes()) {
       if (node == &graph_.result() && node->Is(Structure::kTuple)) break;
+      if (context_.cancelled()) return absl::CancelledError("cancelled");
       const NodeOr built = Build(*node);
       if (!built.ok()) return InContext(built.status(), node->Describe());
       values_[node->index()].node = *built;

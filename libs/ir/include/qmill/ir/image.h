@@ -55,8 +55,12 @@ struct QMILL_API Normalization {
 
   absl::Status Validate(int64_t channels) const;
   float Apply(float pixel, int64_t channel) const {
-    return (pixel - mean[channel % mean.size()]) /
-           deviation[channel % deviation.size()];
+    // A remainder would take most of the time.
+    const auto of = [&](const Floats& list) {
+      if (list.size() == 1) return list[0];
+      return list[channel < std::ssize(list) ? channel : channel % list.size()];
+    };
+    return (pixel - of(mean)) / of(deviation);
   }
 };
 

@@ -1,9 +1,9 @@
-#include "executors.h"
+#include "sharing_sessions.h"
 
 #include <algorithm>
+#include <functional>
 #include <mutex>
 #include <optional>
-#include <utility>
 
 #include "qmill/backends/session.h"
 
@@ -39,37 +39,11 @@ class SessionFactory {
   std::weak_ptr<const HostProgram> program_;
 };
 
-class CancellableExecutor : public Executor {
- public:
-  CancellableExecutor(std::unique_ptr<Executor> executor,
-                      std::function<bool()> cancelled)
-      : executor_(std::move(executor)), cancelled_(std::move(cancelled)) {}
-
-  absl::Status Run(absl::Span<const Tensor> inputs,
-                   const Observer& observer) override {
-    if (cancelled_()) return absl::CancelledError("cancelled");
-    return executor_->Run(inputs, observer);
-  }
-  absl::Span<const Tensor> outputs() const override {
-    return executor_->outputs();
-  }
-
- private:
-  std::unique_ptr<Executor> executor_;
-  std::function<bool()> cancelled_;
-};
-
 }  // namespace
 
 ExecutorFactory SharingSessions() {
   return std::bind_front(&SessionFactory::Make,
                          std::make_shared<SessionFactory>());
-}
-
-std::unique_ptr<Executor> Cancellable(std::unique_ptr<Executor> executor,
-                                      std::function<bool()> cancelled) {
-  return std::make_unique<CancellableExecutor>(std::move(executor),
-                                               std::move(cancelled));
 }
 
 }  // namespace qmill::compiler
