@@ -123,6 +123,7 @@ function(qmill_use_internals target library)
   endif()
   # The library comes first, so that public symbols are taken from there.
   target_link_libraries(${target} PRIVATE qmill::${library} $<BUILD_INTERFACE:${archive}>)
+  target_link_options(${target} PRIVATE LINKER:--exclude-libs,lib${archive}.a)
 endfunction()
 
 # qmill_add_plugin, with qmill's own options, into a folder of the build tree.

@@ -30,7 +30,7 @@ def as_input(value: Any) -> Array:
     """An array in a type that a session knows."""
     array = _to_numpy(value)
     if array.dtype in _INPUT_TYPES:
-        return array
+        return np.require(array, requirements="A")
     if array.dtype.kind not in "fiu":
         raise Error(f"an input must hold real numbers, not {array.dtype}")
     return array.astype(np.float32 if array.dtype.kind == "f" else np.int64)

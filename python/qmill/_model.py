@@ -30,7 +30,7 @@ class Model:
         self._reading = {name: options[name] for name in _READING if name in options}
         self._summary = summary
         self._threads = threads
-        self._idle: list[Session] = []
+        self._idle: list[_core.Session] = []
 
     @property
     def inputs(self) -> list[Port]:
@@ -58,9 +58,9 @@ class Model:
         try:
             session = self._idle.pop()
         except IndexError:
-            session = self.session(threads=self._threads)
+            session = _core.Session(self._model, self._threads, False)
         try:
-            return session.run(*inputs)
+            return session.run(inputs)
         finally:
             self._idle.append(session)
 

@@ -1,8 +1,7 @@
-from collections.abc import Mapping
 from typing import Any, Self
 
 from . import _core
-from ._arrays import Array, as_input
+from ._arrays import Array
 
 
 class Session:
@@ -13,9 +12,7 @@ class Session:
 
     def run(self, *inputs: Any) -> dict[str, Array]:
         """Runs once, as `Model.run` does."""
-        if len(inputs) == 1 and isinstance(named := inputs[0], Mapping):
-            return self._session.run(list(map(as_input, named.values())), list(named))
-        return self._session.run(list(map(as_input, inputs)), [])
+        return self._session.run(inputs)
 
     def close(self) -> None:
         """Frees its memory and threads. Later runs raise Error."""

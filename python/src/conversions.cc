@@ -86,7 +86,7 @@ ArrayMaker::ArrayMaker(const TensorType& type) {
 
 nb::object ArrayMaker::Copy(const Tensor& tensor) const {
   nb::object array = empty_(shape_, dtype_);
-  void* data = nb::cast<nb::ndarray<>>(array).data();
+  void* data = Memory(array)->buf;
   if (tensor.scalar() == ScalarType::kBfloat16) {
     std::ranges::copy(tensor.ToFloats(), static_cast<float*>(data));
   } else {

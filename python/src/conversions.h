@@ -35,6 +35,25 @@ std::string TypeCodeOf(const Array& array);
 // From pairs of a name and an array.
 ArraySet ToArraySet(nb::handle pairs);
 
+// An object's row-major bytes, if it has such. It is much cheaper than an Array.
+class Memory {
+ public:
+  explicit Memory(nb::handle object) {
+    if (PyObject_GetBuffer(object.ptr(), &view_,
+                           PyBUF_C_CONTIGUOUS | PyBUF_FORMAT) != 0)
+      PyErr_Clear();
+  }
+  Memory(const Memory&) = delete;
+  Memory& operator=(const Memory&) = delete;
+  ~Memory() { PyBuffer_Release(&view_); }
+
+  explicit operator bool() const { return view_.obj != nullptr; }
+  const Py_buffer* operator->() const { return &view_; }
+
+ private:
+  Py_buffer view_ = {};
+};
+
 // Makes new arrays of one type. bfloat16 becomes float32.
 class ArrayMaker {
  public:

@@ -5,7 +5,7 @@
 #include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/vector.h>
 
-#include <map>
+#include <list>
 #include <mutex>
 #include <optional>
 
@@ -21,28 +21,27 @@ auto WithoutGil(const Function& function) {
   return function();
 }
 
-ScalarType ScalarOf(const Array& array) {
-  static const auto& scalars = *new std::map<std::string, ScalarType>{
-      {"b1", ScalarType::kBool},    {"i1", ScalarType::kInt8},
-      {"u1", ScalarType::kUint8},   {"i2", ScalarType::kInt16},
-      {"i4", ScalarType::kInt32},   {"i8", ScalarType::kInt64},
-      {"f2", ScalarType::kFloat16}, {"f4", ScalarType::kFloat32}};
-  return scalars.at(TypeCodeOf(array));
+// Nothing for a type that a session does not know.
+std::optional<ScalarType> ScalarOf(const Memory& view) {
+  using enum ScalarType;
+  constexpr std::pair<absl::string_view, ScalarType> kFormats[] = {
+      {"f", kFloat32}, {"b", kInt8},  {"B", kUint8}, {"h", kInt16},  {"i", kInt32},
+      {"l", kInt64},   {"q", kInt64}, {"?", kBool},  {"e", kFloat16}};
+  for (const auto& [format, scalar] : kFormats) {
+    if (view && format == view->format) return scalar;
+  }
+  return std::nullopt;
 }
 
 // A slice of a larger array may have the slack that lets it be borrowed.
-int64_t ReadableBytes(nb::handle object, const Array& array) {
-  constexpr size_t kQuickerToCopy = 16 << 10;
-  Array whole;
-  if (array.nbytes() < kQuickerToCopy ||
-      !nb::try_cast(nb::object(object.attr("base")), whole,
-                    /*convert=*/false) ||
-      !whole.is_valid()) {
-    return 0;
-  }
-  const uintptr_t offset = reinterpret_cast<uintptr_t>(array.data()) -
-                           reinterpret_cast<uintptr_t>(whole.data());
-  return offset < whole.nbytes() ? whole.nbytes() - offset : 0;
+int64_t ReadableBytes(const Memory& part) {
+  constexpr int64_t kQuickerToCopy = 16 << 10;
+  if (part->len < kQuickerToCopy) return 0;
+  const Memory whole(nb::getattr(part->obj, "base", nb::none()));
+  if (!whole) return 0;
+  const int64_t offset = reinterpret_cast<intptr_t>(part->buf) -
+                         reinterpret_cast<intptr_t>(whole->buf);
+  return offset >= 0 && offset < whole->len ? whole->len - offset : 0;
 }
 
 class PythonSession {
@@ -56,23 +55,20 @@ class PythonSession {
       outputs_.emplace_back(ToStr(port.name), ArrayMaker(port.type));
   }
 
-  // Without names, the arrays are in order.
-  nb::dict Run(const nb::list& arrays, const std::vector<std::string>& names) {
+  // Takes the inputs in order, or one mapping by name.
+  nb::dict Run(const nb::tuple& inputs) {
     const auto lock = Lock();
     if (!session_)
       Check(absl::FailedPreconditionError("the session is closed"));
     session_->ClearInputs();
-    std::vector<Array> held;
-    for (const nb::handle object : arrays) {
-      const int64_t position =
-          names.empty() ? std::ssize(held)
-                        : Check(model_.FindInput(names.at(held.size())));
-      const Array& array = held.emplace_back(nb::cast<Array>(object));
-      Check(
-          session_->SetInput(position, Buffer{array.data(),
-                                              ScalarOf(array),
-                                              {array.shape_ptr(), array.ndim()},
-                                              ReadableBytes(object, array)}));
+    std::list<Memory> held;
+    if (inputs.size() == 1 && !PyObject_CheckBuffer(inputs[0].ptr()) &&
+        nb::hasattr(inputs[0], "keys")) {
+      for (const nb::handle name : inputs[0]) {
+        Set(Check(model_.FindInput(nb::str(name).c_str())), inputs[0][name], held);
+      }
+    } else {
+      for (int64_t i = 0; const nb::handle input : inputs) Set(i++, input, held);
     }
     Check(WithoutGil([&] { return session_->Run(); }));
     nb::dict results;
@@ -87,6 +83,20 @@ class PythonSession {
   }
 
  private:
+  void Set(int64_t position, nb::handle input, std::list<Memory>& held) {
+    if (!ScalarOf(held.emplace_back(input))) {
+      held.emplace_back(
+          nb::module_::import_("qmill._arrays").attr("as_input")(input));
+    }
+    const Memory& view = held.back();
+    const std::optional<ScalarType> scalar = ScalarOf(view);
+    if (!scalar) return Check(Invalid("an input must hold real numbers"));
+    Check(session_->SetInput(
+        position, Buffer{view->buf, *scalar,
+                         {view->shape, static_cast<size_t>(view->ndim)},
+                         ReadableBytes(view)}));
+  }
+
   std::unique_lock<std::mutex> Lock() {
     std::unique_lock lock(mutex_, std::try_to_lock);
     if (!lock) Check(Invalid("another thread is using the session"));
