@@ -109,9 +109,16 @@ def table_of(models: Sequence[Model]) -> str:
             for i, array in enumerate(group)
         ] + [f"{{{prefix}_ARENA_BYTES, {prefix}_ARENA_ALIGNMENT}}"]
         arguments = ", ".join(f"p[{i}]" for i in range(len(buffers)))
+        call = f"return {name}_run({arguments});"
+        # The samples of a model with states are one stream.
+        if f"{name}_reset" in (model.folder / f"{name}.h").read_text():
+            call = (
+                f"static {name}_state s; static int steps; "
+                f"if (steps++ == 0) {name}_reset(&s); " + call.replace("(", "(&s, ")
+            )
         text += (
             f'#include "{model.folder / name}.h"\n'
-            f"static int call_{name}(void **p) {{ return {name}_run({arguments}); }}\n"
+            f"static int call_{name}(void **p) {{ {call} }}\n"
             f"static const Buffer {name}_buffers[] = {{{', '.join(buffers)}}};\n"
         )
         counts = f"{len(model.inputs)}, {len(model.expected)}"

@@ -4,10 +4,6 @@ They are made once, in build/pretrained. That needs torch, transformers,
 onnxscript and pillow, the program espeak-ng, and QMILL_CORPUS for photographs.
 """
 
-import io
-import re
-import subprocess
-import wave
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +15,7 @@ import transformers
 from corpus import QMILL, corpus
 from PIL import Image
 from samples import Array
+from speech import sentences, spoken
 
 FOLDER = QMILL.parents[2] / "pretrained"
 COUNTS = {"calib": 24, "eval": 12}
@@ -27,16 +24,12 @@ TOKENS = 64
 Arrays = dict[str, Array]
 
 
-def sentences(split: str) -> list[str]:
-    licence = "GPL-3" if split == "calib" else "MPL-2.0"
-    text = Path("/usr/share/common-licenses", licence).read_text()
-    found = [" ".join(s.split()) for s in re.split(r"\.\s+", text) if len(s) > 60]
-    return found[: COUNTS[split]]
-
-
 def tokens(name: str, split: str) -> Arrays:
     encoded = transformers.AutoTokenizer.from_pretrained(name)(
-        sentences(split), padding="max_length", truncation=True, max_length=TOKENS
+        sentences(split)[: COUNTS[split]],
+        padding="max_length",
+        truncation=True,
+        max_length=TOKENS,
     )
     return {key: np.array(encoded[key]) for key in ("input_ids", "attention_mask")}
 
@@ -48,18 +41,9 @@ def pixels(name: str, split: str) -> Arrays:
     return {"pixel_values": np.stack(prepare(pictures)["pixel_values"])}
 
 
-def spoken(sentence: str) -> Array:
-    """Synthetic speech at 16 kHz."""
-    command = ["espeak-ng", "--stdout", sentence]
-    with wave.open(io.BytesIO(subprocess.check_output(command))) as sound:
-        levels = np.frombuffer(sound.readframes(1 << 24), np.int16) / 32768
-        times = np.arange(0, len(levels), sound.getframerate() / 16000)
-    return np.asarray(np.interp(times, np.arange(len(levels)), levels))
-
-
 def speech(name: str, split: str) -> Arrays:
     prepare = transformers.AutoFeatureExtractor.from_pretrained(name)
-    sounds = [spoken(sentence) for sentence in sentences(split)]
+    sounds = [spoken(sentence) for sentence in sentences(split)[: COUNTS[split]]]
     features = prepare(sounds, sampling_rate=16000)["input_features"]
     return {"input_features": np.stack(features)}
 

@@ -1,5 +1,6 @@
 description: int8 throughout, with each layer fitted to the float model; slower to compile
 plugins: [mla, ev]
+for_decoders: decoder
 passes:
   - simplify
   - scales-to-depthwise

@@ -1,5 +1,6 @@
 description: int8 where that is sound, else rotated and raised until it is (the default)
 plugins: [mla, ev]
+for_decoders: decoder
 passes:
   - simplify
   - scales-to-depthwise

@@ -1,4 +1,5 @@
 description: integer weights and products, float between the layers; needs no calibration data
+for_decoders: decoder
 passes:
   - simplify
   - rotate

@@ -1,5 +1,6 @@
 description: int4 weights, stored packed, and int8 activations
 plugins: [mla, ev]
+for_decoders: decoder-int4
 passes:
   - simplify
   - scales-to-depthwise

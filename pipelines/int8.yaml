@@ -1,5 +1,6 @@
 description: int8 activations and weights
 plugins: [mla, ev]
+for_decoders: decoder
 passes:
   - simplify
   - scales-to-depthwise

@@ -3,5 +3,6 @@ qmill_add_library(analysis VERSION 0.1.0
     counts.cc evaluation.cc layer_errors.cc liveness.cc needs.cc outputs.cc
     internal/batches.cc internal/excerpt.cc internal/histogram.cc
     internal/input_watch.cc internal/metric_rows.cc internal/parallel.cc
+    internal/stream.cc
   USES ir
   NEEDS threads)

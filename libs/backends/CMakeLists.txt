@@ -2,7 +2,8 @@ qmill_add_library(backends VERSION 0.2.0
   SOURCES
     host_program.cc memory_plan.cc register.cc session.cc team.cc
     partition/partition.cc partition/regions.cc partition/schedule.cc
-    kernels/attention.cc kernels/matmul.cc kernels/row_dense.cc
+    kernels/attention.cc kernels/cache.cc kernels/matmul.cc kernels/panel_dense.cc
+    kernels/rotary.cc kernels/row_dense.cc
     kernels/band.cc kernels/binary.cc kernels/convolution.cc kernels/convolver.cc
     kernels/elementwise.cc kernels/filters.cc kernels/float_line.cc kernels/norm.cc
     kernels/output_stage.cc kernels/pooling.cc kernels/resize.cc kernels/rotate.cc
@@ -13,5 +14,7 @@ qmill_add_library(backends VERSION 0.2.0
 set_source_files_properties(src/kernels/simd.cc PROPERTIES
   SKIP_PRECOMPILE_HEADERS ON)
 # Their loops along a row are written to be vectorized.
-set_source_files_properties(src/kernels/attention.cc src/kernels/softmax.cc PROPERTIES
-  COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(
+  src/kernels/attention.cc src/kernels/panel_dense.cc src/kernels/rotary.cc
+  src/kernels/softmax.cc
+  PROPERTIES COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)

@@ -3,7 +3,7 @@ find_package(nlohmann_json REQUIRED)
 qmill_add_library(compiler VERSION 0.1.0
   SOURCES
     cancellable.cc compile.cc evaluate.cc outputs.cc run.cc sharing_sessions.cc
-    workspace.cc
+    reading.cc workspace.cc
     json.cc summarize.cc text.cc
     cluster_data.cc job.cc shard_worker.cc
   USES

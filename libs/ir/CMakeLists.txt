@@ -9,13 +9,17 @@ qmill_add_library(ir VERSION 0.2.0
     image.cc legalize.cc lookup_table.cc model_notes.cc node.cc op_def.cc operators.cc
     options.cc
     pass.cc register.cc registry.cc requantization.cc restructure.cc rewriter.cc
-    stand_in.cc status.cc tensor.cc text_parser.cc text_printer.cc type.cc
+    stand_in.cc states.cc status.cc tensor.cc text_parser.cc text_printer.cc type.cc
     threads.cc unseen_characters.cc upgrade.cc verifier.cc
     ${operators}
     ops/common.cc ops/pieces.cc ops/strided_copy.cc
     ops/elementwise/probe.cc ops/layers/accumulator.cc ops/movement/movement.cc
     ops/norms/fixed_point_softmax.cc ops/norms/norm_pieces.cc
     ops/norms/normalization.cc)
+
+# Its loops are written to be vectorized.
+set_source_files_properties(src/ops/layers/cache.cc PROPERTIES
+  COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)
 
 # Those kernels are compiled in, and also carried as text for exported C.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS src/ops/micro/kernels.inc)

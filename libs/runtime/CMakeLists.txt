@@ -1,5 +1,5 @@
 qmill_add_library(runtime VERSION 0.1.0
-  SOURCES c_api.cc model.cc session.cc
+  SOURCES c_api.cc entry_runner.cc fitting.cc model.cc session.cc
   USES ir analysis backends native)
 
 # A C compiler knows nothing of what archives of C++ need.

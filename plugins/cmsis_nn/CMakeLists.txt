@@ -13,6 +13,6 @@ file(CONFIGURE OUTPUT kernel_texts.inc CONTENT "@entries@" @ONLY)
 qmill_add_bundled_plugin(cmsis_nn
   SOURCES
     arena.cc builtin.cc builtin_layers.cc layer.cc library.cc plain.cc plugin.cc
-    program.cc without_floats.cc
+    definitions.cc program.cc routine.cc without_floats.cc
   USES qmill::ir qmill::analysis qmill::backends)
 target_include_directories(qmill_plugin_cmsis_nn PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

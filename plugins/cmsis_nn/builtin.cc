@@ -523,6 +523,8 @@ absl::Status CheckBuiltin(const Node& node) {
                       node.tensor().elements() == 0,
                   "an operand is empty");
   }
+  // Its body is checked as a graph of its own.
+  if (node.Is(Structure::kScan)) return absl::OkStatus();
   absl::Status emitted = Emit(node).status();
   if (emitted.ok() || HasPlainForm(node)) return absl::OkStatus();
   const bool brings_c = node.op().Find<EmitC>() != nullptr;

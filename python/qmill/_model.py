@@ -6,6 +6,7 @@ import numpy as np
 
 from . import _core
 from ._arrays import Array, ArraySet
+from ._core import Error
 from ._options import FilePath, Options, ReadOptions, as_text, checked
 from ._results import Evaluation, Port, Report, Summary, Timing
 from ._session import Session
@@ -30,7 +31,8 @@ class Model:
         self._reading = {name: options[name] for name in _READING if name in options}
         self._summary = summary
         self._threads = threads
-        self._idle: list[_core.Session] = []
+        # By whether they pad.
+        self._idle: tuple[list[_core.Session], ...] = ([], [])
 
     @property
     def inputs(self) -> list[Port]:
@@ -43,33 +45,54 @@ class Model:
         return [Port(*port) for port in self._model.outputs()]
 
     @property
+    def states(self) -> list[Port]:
+        """What a session carries from run to run."""
+        return [Port(*port) for port in self._model.states()]
+
+    @property
+    def entries(self) -> list[str]:
+        """The names of the entry points. The ports above are those of the first."""
+        return self._model.entries()
+
+    def entry(self, name: str) -> "Model":
+        """The model of one entry point alone."""
+        return Model(self._model.entry(name), self._reading, threads=self._threads)
+
+    @property
     def summary(self) -> Summary:
         """What `qmill compile` printed, or else what `qmill inspect` prints."""
         if self._summary is None:
             self._summary = Summary._of(Task({}).run(lambda c: c.inspect(self._model)))
         return self._summary
 
-    def run(self, *inputs: Any) -> dict[str, Array]:
+    def run(self, *inputs: Any, pad: bool = False) -> dict[str, Array]:
         """Runs once, and gives new arrays by name.
 
         It takes an array or a torch tensor for each input, or one dict by name.
-        Floats of any width feed a float or a quantized input.
+        Floats of any width feed a float or a quantized input. The shapes pick the
+        entry point. With `pad`, zeros fill them up to the smallest that holds them.
         """
+        idle = self._idle[pad]
         try:
-            session = self._idle.pop()
+            session = idle.pop()
         except IndexError:
-            session = _core.Session(self._model, self._threads, False)
+            if self._model.states():
+                raise Error("a model with states runs in model.session()") from None
+            session = _core.Session(self._model, self._threads, False, pad)
         try:
             return session.run(inputs)
         finally:
-            self._idle.append(session)
+            idle.append(session)
 
-    def session(self, *, threads: int = 1, reference: bool = False) -> Session:
+    def session(
+        self, *, threads: int | None = None, reference: bool = False, pad: bool = False
+    ) -> Session:
         """A session that spreads each run over `threads`; 0 means all cores.
 
         With `reference` it uses the plain evaluator that every fast path equals.
         """
-        return Session(self._model, threads, reference)
+        threads = self._threads if threads is None else threads
+        return Session(_core.Session(self._model, threads, reference, pad))
 
     def run_all(self, data: Any, **options: Unpack[Options]) -> dict[str, Array]:
         """Runs any data that `compile` takes, and joins the outputs along axis 0."""
@@ -169,7 +192,7 @@ def _unpickle(qm: bytes, plugins: list[str], *state: Any) -> Model:
 def load(model: Any, **options: Unpack[ReadOptions]) -> Model:
     """Opens a .qm, ONNX, TFLite or TOSA model, from a path or bytes, to run it.
 
-    The keywords mirror the command line's flags. `threads` is for `Model.run`.
+    The keywords mirror the command line's flags. `threads` is for its sessions.
     """
     known = checked(options, ReadOptions)
     with opened(model, lambda: first_sample(None)) as source:

@@ -12,6 +12,9 @@ FilePath = str | os.PathLike[str]
 
 class ReadOptions(TypedDict, total=False):
     shape: Mapping[str, Sequence[int]]
+    dim: Mapping[str, int | Sequence[int]]
+    state: Mapping[str, str]
+    bind: Mapping[str, float]
     outputs: str | Sequence[str]
     signature: str
     max_detections: int
@@ -41,6 +44,8 @@ def checked(given: Mapping[str, Any], kind: type = Options) -> dict[str, Any]:
         options[name] = [
             os.fspath(x) for x in np.ravel(np.array(options[name], object))
         ]
+    if "dim" in options:
+        options["dim"] = {k: np.ravel(v).tolist() for k, v in options["dim"].items()}
     return options
 
 

@@ -30,7 +30,7 @@ class _Printed:
     def _of(cls, text_and_json: tuple[str, str], **more: Any) -> Self:
         text, data = text_and_json
         fields = json.loads(data) | more
-        for name in fields.keys() & {"inputs", "outputs"}:
+        for name in fields.keys() & {"inputs", "outputs", "states"}:
             fields[name] = [Port(**port) for port in fields[name]]
         return cls((fields.get("notes", "") + text).rstrip(), **fields)
 
@@ -51,6 +51,11 @@ class Summary(_Printed):
     regions: list[dict[str, Any]]
     left_in_float: list[dict[str, Any]]
     fallbacks: list[dict[str, Any]]
+    states: list[Port] = field(default_factory=list)
+    # The positions that a decoder's caches hold.
+    capacity: int = 0
+    # Their names, if there are several.
+    entries: list[str] = field(default_factory=list)
     # Only of a model that was loaded.
     arena_bytes: int | None = None
     # The rest are only of one that was compiled.

@@ -30,6 +30,9 @@ void Take(const nb::dict& options, const char* name, T& field) {
 compiler::Setup SetupOf(const nb::dict& options) {
   compiler::Setup setup;
   Take(options, "shape", setup.read.shapes);
+  Take(options, "dim", setup.read.dims);
+  Take(options, "state", setup.read.states);
+  Take(options, "bind", setup.read.bindings);
   Take(options, "outputs", setup.read.outputs);
   Take(options, "signature", setup.read.signature);
   Take(options, "max_detections", setup.read.max_detections);

@@ -77,7 +77,7 @@ ArraySet ToArraySet(nb::handle pairs) {
   return set;
 }
 
-ArrayMaker::ArrayMaker(const TensorType& type) {
+ArrayMaker::ArrayMaker(const TensorType& type) : sizes_(type.shape) {
   const nb::module_ numpy = nb::module_::import_("numpy");
   empty_ = numpy.attr("empty");
   shape_ = nb::tuple(nb::cast(type.shape));
@@ -85,7 +85,15 @@ ArrayMaker::ArrayMaker(const TensorType& type) {
 }
 
 nb::object ArrayMaker::Copy(const Tensor& tensor) const {
-  nb::object array = empty_(shape_, dtype_);
+  // A large one gets the slack that lets another model borrow it.
+  constexpr int64_t kLeastBorrowed = 1 << 20;
+  const nb::object shape =
+      tensor.shape() == sizes_ ? shape_ : nb::tuple(nb::cast(tensor.shape()));
+  nb::object array = tensor.type().bytes() < kLeastBorrowed
+                         ? empty_(shape, dtype_)
+                         : empty_(tensor.size() + kTensorSlack,
+                                  dtype_)[nb::slice(tensor.size())]
+                               .attr("reshape")(shape);
   void* data = Memory(array)->buf;
   if (tensor.scalar() == ScalarType::kBfloat16) {
     std::ranges::copy(tensor.ToFloats(), static_cast<float*>(data));

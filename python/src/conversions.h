@@ -35,7 +35,8 @@ std::string TypeCodeOf(const Array& array);
 // From pairs of a name and an array.
 ArraySet ToArraySet(nb::handle pairs);
 
-// An object's row-major bytes, if it has such. It is much cheaper than an Array.
+// An object's row-major bytes, if it has such. It is much cheaper than an
+// Array.
 class Memory {
  public:
   explicit Memory(nb::handle object) {
@@ -54,13 +55,15 @@ class Memory {
   Py_buffer view_ = {};
 };
 
-// Makes new arrays of one type. bfloat16 becomes float32.
+// Makes new arrays of one scalar type, and mostly of one shape. bfloat16
+// becomes float32.
 class ArrayMaker {
  public:
   explicit ArrayMaker(const TensorType& type);
   nb::object Copy(const Tensor& tensor) const;
 
  private:
+  Shape sizes_;
   nb::object empty_;
   nb::object shape_;
   nb::object dtype_;

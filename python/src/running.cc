@@ -10,6 +10,7 @@
 #include <optional>
 
 #include "conversions.h"
+#include "qmill/ir/model_notes.h"
 #include "qmill/runtime/session.h"
 
 namespace qmill::python {
@@ -25,8 +26,9 @@ auto WithoutGil(const Function& function) {
 std::optional<ScalarType> ScalarOf(const Memory& view) {
   using enum ScalarType;
   constexpr std::pair<absl::string_view, ScalarType> kFormats[] = {
-      {"f", kFloat32}, {"b", kInt8},  {"B", kUint8}, {"h", kInt16},  {"i", kInt32},
-      {"l", kInt64},   {"q", kInt64}, {"?", kBool},  {"e", kFloat16}};
+      {"f", kFloat32}, {"b", kInt8},  {"B", kUint8},
+      {"h", kInt16},   {"i", kInt32}, {"l", kInt64},
+      {"q", kInt64},   {"?", kBool},  {"e", kFloat16}};
   for (const auto& [format, scalar] : kFormats) {
     if (view && format == view->format) return scalar;
   }
@@ -46,35 +48,47 @@ int64_t ReadableBytes(const Memory& part) {
 
 class PythonSession {
  public:
-  PythonSession(const Model& model, int threads, bool reference)
+  PythonSession(const Model& model, int threads, bool reference, bool pads)
       : model_(model), session_(Check(WithoutGil([&] {
-          return Session::Open(model,
-                               {.threads = threads, .reference = reference});
+          return Session::Open(
+              model,
+              {.threads = threads, .reference = reference, .pads = pads});
         }))) {
     for (const Port& port : model.outputs())
       outputs_.emplace_back(ToStr(port.name), ArrayMaker(port.type));
   }
 
-  // Takes the inputs in order, or one mapping by name.
   nb::dict Run(const nb::tuple& inputs) {
-    const auto lock = Lock();
-    if (!session_)
-      Check(absl::FailedPreconditionError("the session is closed"));
-    session_->ClearInputs();
+    const auto lock = Use();
     std::list<Memory> held;
-    if (inputs.size() == 1 && !PyObject_CheckBuffer(inputs[0].ptr()) &&
-        nb::hasattr(inputs[0], "keys")) {
-      for (const nb::handle name : inputs[0]) {
-        Set(Check(model_.FindInput(nb::str(name).c_str())), inputs[0][name], held);
-      }
-    } else {
-      for (int64_t i = 0; const nb::handle input : inputs) Set(i++, input, held);
-    }
+    SetAll(inputs, held);
     Check(WithoutGil([&] { return session_->Run(); }));
     nb::dict results;
     for (size_t i = 0; const auto& [name, maker] : outputs_)
       results[name] = maker.Copy(session_->outputs()[i++]);
     return results;
+  }
+
+  void Feed(const nb::tuple& inputs) {
+    const auto lock = Use();
+    std::list<Memory> held;
+    SetAll(inputs, held);
+    Check(WithoutGil([&] { return session_->Feed(); }));
+  }
+
+  void Reset() {
+    const auto lock = Use();
+    Check(session_->Reset());
+  }
+
+  nb::bytes SaveState() {
+    const auto lock = Use();
+    return ToBytes(Check(session_->SaveState()));
+  }
+
+  void RestoreState(const nb::bytes& saved) {
+    const auto lock = Use();
+    Check(session_->RestoreState(ViewOf(saved)));
   }
 
   void Close() {
@@ -83,6 +97,21 @@ class PythonSession {
   }
 
  private:
+  // Takes the inputs in order, or one mapping by name.
+  void SetAll(const nb::tuple& inputs, std::list<Memory>& held) {
+    session_->ClearInputs();
+    if (inputs.size() == 1 && !PyObject_CheckBuffer(inputs[0].ptr()) &&
+        nb::hasattr(inputs[0], "keys")) {
+      for (const nb::handle name : inputs[0]) {
+        Set(Check(model_.FindInput(nb::str(name).c_str())), inputs[0][name],
+            held);
+      }
+    } else {
+      for (int64_t i = 0; const nb::handle input : inputs)
+        Set(i++, input, held);
+    }
+  }
+
   void Set(int64_t position, nb::handle input, std::list<Memory>& held) {
     if (!ScalarOf(held.emplace_back(input))) {
       held.emplace_back(
@@ -92,7 +121,8 @@ class PythonSession {
     const std::optional<ScalarType> scalar = ScalarOf(view);
     if (!scalar) return Check(Invalid("an input must hold real numbers"));
     Check(session_->SetInput(
-        position, Buffer{view->buf, *scalar,
+        position, Buffer{view->buf,
+                         *scalar,
                          {view->shape, static_cast<size_t>(view->ndim)},
                          ReadableBytes(view)}));
   }
@@ -100,6 +130,13 @@ class PythonSession {
   std::unique_lock<std::mutex> Lock() {
     std::unique_lock lock(mutex_, std::try_to_lock);
     if (!lock) Check(Invalid("another thread is using the session"));
+    return lock;
+  }
+
+  std::unique_lock<std::mutex> Use() {
+    std::unique_lock lock = Lock();
+    if (!session_)
+      Check(absl::FailedPreconditionError("the session is closed"));
     return lock;
   }
 
@@ -126,6 +163,18 @@ void DefineRunning(nb::module_& module) {
       .def("inputs", [](const Model& model) { return ToList(model.inputs()); })
       .def("outputs",
            [](const Model& model) { return ToList(model.outputs()); })
+      .def("states", [](const Model& model) { return ToList(model.states()); })
+      .def("entries",
+           [](const Model& model) {
+             nb::list names;
+             for (const Graph& entry : model.entries())
+               names.append(ToStr(EntryNameOf(entry)));
+             return names;
+           })
+      .def("entry",
+           [](const Model& model, const std::string& name) {
+             return Check(model.Entry(name));
+           })
       .def("plugins", [](const Model& model) { return model.origin().plugins; })
       .def("serialize",
            [](const Model& model) {
@@ -137,8 +186,12 @@ void DefineRunning(nb::module_& module) {
       });
 
   nb::class_<PythonSession>(module, "Session")
-      .def(nb::init<const Model&, int, bool>())
+      .def(nb::init<const Model&, int, bool, bool>())
       .def("run", &PythonSession::Run)
+      .def("feed", &PythonSession::Feed)
+      .def("reset", &PythonSession::Reset)
+      .def("save_state", &PythonSession::SaveState)
+      .def("restore_state", &PythonSession::RestoreState)
       .def("close", &PythonSession::Close);
 
   using compiler::ShardWorker;

@@ -21,33 +21,36 @@ std::string NotEmpty(const std::string& path) {
   return path.empty() ? "the path is empty" : "";
 }
 
-void ParseShapes(const std::vector<std::string>& texts, ReadOptions& options) {
+// Each text is NAME=VALUE, and `parse` says whether it could read the value.
+template <typename Value, typename Parse>
+void ParseNamed(const char* flag, const char* form,
+                const std::vector<std::string>& texts, const Parse& parse,
+                std::map<std::string, Value>& values) {
   for (const std::string& text : texts) {
     const size_t equals = text.rfind('=');
-    bool ok = equals != std::string::npos;
-    Shape& shape = options.shapes[text.substr(0, equals)] = {};
-    const std::string sizes = text.substr(equals + 1);
-    for (const absl::string_view size :
-         absl::StrSplit(sizes, ',', absl::SkipEmpty())) {
-      ok = ok && absl::SimpleAtoi(size, &shape.emplace_back()) &&
-           shape.back() > 0;
-    }
-    if (!ok)
-      throw CLI::ValidationError("--shape",
-                                 "expected NAME=1,3,224,224, not " + text);
+    if (equals == std::string::npos ||
+        !parse(text.substr(equals + 1), values[text.substr(0, equals)] = {}))
+      throw CLI::ValidationError(
+          flag, absl::StrCat("expected ", form, ", not ", text));
   }
 }
 
-void ParseFills(const std::vector<std::string>& texts, DataOptions& options) {
-  for (const std::string& text : texts) {
-    const size_t equals = text.rfind('=');
-    double& value = options.fills[text.substr(0, equals)];
-    if (equals == std::string::npos ||
-        !absl::SimpleAtod(text.substr(equals + 1), &value) ||
-        !std::isfinite(value)) {
-      throw CLI::ValidationError("--fill", "expected NAME=NUMBER, not " + text);
-    }
+bool ParseSizes(const std::string& text, Ints& sizes) {
+  for (const absl::string_view size :
+       absl::StrSplit(text, ',', absl::SkipEmpty())) {
+    if (!absl::SimpleAtoi(size, &sizes.emplace_back()) || sizes.back() <= 0)
+      return false;
   }
+  return true;
+}
+
+bool ParseNumber(const std::string& text, double& value) {
+  return absl::SimpleAtod(text, &value) && std::isfinite(value);
+}
+
+bool ParseName(const std::string& text, std::string& name) {
+  name = text;
+  return !name.empty();
 }
 
 void ParseFormatSettings(const std::vector<std::string>& texts,
@@ -163,8 +166,15 @@ class CommandLine {
   int Main(int argc, char** argv) {
     try {
       app_.parse(argc, argv);
-      ParseShapes(shapes_, arguments_.setup.read);
-      ParseFills(fills_, arguments_.setup.data);
+      ReadOptions& read = arguments_.setup.read;
+      ParseNamed("--shape", "NAME=1,3,224,224", shapes_, ParseSizes,
+                 read.shapes);
+      ParseNamed("--dim", "NAME=32,128", dims_, ParseSizes, read.dims);
+      ParseNamed("--state", "INPUT=OUTPUT", states_, ParseName, read.states);
+      ParseNamed("--bind", "NAME=NUMBER", bindings_, ParseNumber,
+                 read.bindings);
+      ParseNamed("--fill", "NAME=NUMBER", fills_, ParseNumber,
+                 arguments_.setup.data.fills);
       ParseFormatSettings(format_settings_, arguments_.format_options);
     } catch (const CLI::ParseError& error) {
       return app_.exit(error) == 0 ? 0 : kWrongUsage;
@@ -206,11 +216,17 @@ class CommandLine {
                     "A .onnx, .tflite, .tosa, .qm or .qmir file")
         ->required();
     AddList(command, "--shape", shapes_, "An input's shape: NAME=1,3,224,224");
+    AddList(command, "--dim", dims_,
+            "A symbolic size; each value is an entry point: NAME=32,128");
+    AddList(command, "--state", states_,
+            "Feed an output back to an input; * pairs names: INPUT=OUTPUT");
+    AddList(command, "--bind", bindings_,
+            "Make an input a constant: NAME=VALUE");
     AddList(command, "--outputs", arguments_.setup.read.outputs,
             "Cut the graph at these tensors")
         ->delimiter(',');
     command.add_option("--signature", arguments_.setup.read.signature,
-                       "TFLite: the signature to read");
+                       "TFLite: the signatures to read, between commas");
     command
         .add_option("--max-detections", arguments_.setup.read.max_detections,
                     "ONNX: the most rows of a NonMaxSuppression")
@@ -293,6 +309,9 @@ class CommandLine {
   CLI::App app_;
   Arguments arguments_;
   std::vector<std::string> shapes_;
+  std::vector<std::string> dims_;
+  std::vector<std::string> states_;
+  std::vector<std::string> bindings_;
   std::vector<std::string> fills_;
   std::vector<std::string> format_settings_;
   Command command_ = nullptr;

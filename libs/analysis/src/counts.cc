@@ -4,15 +4,22 @@
 #include <set>
 
 #include "qmill/ir/facets.h"
+#include "qmill/ir/operators.h"
 
 namespace qmill {
 namespace {
 
 // Stops at 2^62, which leaves callers room to add.
 void AddMacs(const Node& node, int64_t& total) {
-  const auto* macs = node.op().Find<CountMacs>();
-  if (macs != nullptr)
-    total += std::min(macs->count(node), (int64_t{1} << 62) - total);
+  const int64_t room = (int64_t{1} << 62) - total;
+  if (const auto* macs = node.op().Find<CountMacs>())
+    total += std::min(macs->count(node), room);
+  if (!node.Is(Structure::kScan)) return;
+  // A walk comes to its body once.
+  int64_t step = 0;
+  for (const Node* inner : node.graph().nodes()) AddMacs(*inner, step);
+  total +=
+      std::min(step, room / Scan::Of(node).steps) * (Scan::Of(node).steps - 1);
 }
 
 RegionCounts CountRegion(const Node& region) {

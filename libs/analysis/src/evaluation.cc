@@ -7,6 +7,7 @@
 #include "internal/input_watch.h"
 #include "internal/metric_rows.h"
 #include "internal/packing.h"
+#include "internal/stream.h"
 #include "qmill/ir/facets.h"
 #include "qmill/ir/rewriter.h"
 
@@ -15,10 +16,12 @@ namespace {
 
 absl::Status CheckComparable(const Graph& a, const Graph& b) {
   QMILL_REQUIRE(
-      std::ranges::equal(a.output_types(), b.output_types(), {},
+      std::ranges::equal(PlainOutputTypes(a), PlainOutputTypes(b), {},
                          &TensorType::elements, &TensorType::elements),
       "the two models give ", ToString(a.result().type()), " and ",
       ToString(b.result().type()));
+  QMILL_REQUIRE(PlainInputsOf(a).size() == PlainInputsOf(b).size(),
+                "the two models have different numbers of inputs");
   return absl::OkStatus();
 }
 
@@ -64,7 +67,8 @@ struct BatchFindings {
 
 std::vector<InputWatch> WatchesOf(const Graph& graph) {
   std::vector<InputWatch> watches;
-  for (const Node* input : graph.inputs()) {
+  for (const int64_t position : PlainInputsOf(graph)) {
+    const Node* input = graph.inputs()[position];
     // After a tuple, the tensors of a batch no longer line up with the inputs.
     if (input->type().is_tuple()) break;
     watches.emplace_back(*input);
@@ -74,9 +78,12 @@ std::vector<InputWatch> WatchesOf(const Graph& graph) {
 
 absl::StatusOr<BatchFindings> Measure(const Runnable& model,
                                       const Runnable* against,
-                                      const Batch& batch, bool keeps_rows) {
-  QMILL_RETURN_IF_ERROR(model.executor.Run(batch.inputs));
-  const absl::Span<const Tensor> outputs = model.executor.outputs();
+                                      const Batch& batch, bool follows,
+                                      bool keeps_rows) {
+  Stream stream(model.graph, model.executor);
+  QMILL_RETURN_IF_ERROR(stream.Run(batch, follows));
+  const absl::Span<const Tensor> outputs = stream.outputs();
+  QMILL_REQUIRE(!outputs.empty(), "the model has no output but its states");
   const std::vector<float> scores = RealSamples(outputs[0], batch);
   BatchFindings found{batch.samples, batch.labels, CountCorrect(scores, batch)};
   const auto& real = batch.unrounded.empty() ? batch.inputs : batch.unrounded;
@@ -85,13 +92,11 @@ absl::StatusOr<BatchFindings> Measure(const Runnable& model,
   if (keeps_rows) found.outputs = RowsForMetric(outputs, batch);
   if (against == nullptr) return found;
 
-  QMILL_ASSIGN_OR_RETURN(const auto inputs, InputsFor(against->graph, batch));
-  QMILL_RETURN_IF_ERROR(against->executor.Run(inputs));
-  if (keeps_rows)
-    found.reference = RowsForMetric(against->executor.outputs(), batch);
+  Stream other(against->graph, against->executor);
+  QMILL_RETURN_IF_ERROR(other.Run(batch, follows));
+  if (keeps_rows) found.reference = RowsForMetric(other.outputs(), batch);
   for (size_t o = 0; o < outputs.size(); ++o) {
-    const std::vector<float> reference =
-        RealSamples(against->executor.outputs()[o], batch);
+    const std::vector<float> reference = RealSamples(other.outputs()[o], batch);
     found.errors.emplace_back().Add(reference, RealSamples(outputs[o], batch));
     for (int64_t s = 0; o == 0 && s < batch.samples; ++s) {
       found.agreed +=
@@ -107,7 +112,7 @@ class Tally {
       : model_(model),
         against_(against),
         metric_(metric),
-        errors_(against != nullptr ? model.output_types().size() : 0),
+        errors_(against != nullptr ? PlainOutputsOf(model).size() : 0),
         watches_(WatchesOf(model)) {}
 
   absl::Status Add(const BatchFindings& found) {
@@ -180,7 +185,7 @@ absl::StatusOr<std::string> MeasureShard(absl::Span<const Graph> graphs,
     QMILL_ASSIGN_OR_RETURN(
         BatchFindings found,
         Measure(models[0], models.size() > 1 ? &models[1] : nullptr, batch,
-                /*keeps_rows=*/parameters[0] != 0));
+                i > 0, /*keeps_rows=*/parameters[0] != 0));
     found.Visit(packer);
   }
   return packer.Take();
@@ -252,8 +257,9 @@ absl::StatusOr<Evaluation> EvaluateModel(const Runnable& model,
   }
   for (int64_t i = 0; i < count; ++i) {
     QMILL_ASSIGN_OR_RETURN(const Batch batch, data.Read(i));
-    QMILL_ASSIGN_OR_RETURN(const BatchFindings found,
-                           Measure(model, options.against, batch, keeps_rows));
+    QMILL_ASSIGN_OR_RETURN(
+        const BatchFindings found,
+        Measure(model, options.against, batch, i > 0, keeps_rows));
     QMILL_RETURN_IF_ERROR(add(found));
   }
   return tally.Finish();

@@ -4,9 +4,9 @@
 #include <map>
 
 #include "absl/strings/strip.h"
-#include "internal/batches.h"
 #include "internal/excerpt.h"
 #include "internal/histogram.h"
+#include "internal/stream.h"
 #include "qmill/analysis/counts.h"
 #include "qmill/analysis/evaluation.h"
 #include "qmill/analysis/liveness.h"
@@ -64,16 +64,17 @@ class Analyzer {
                            context_.make_executor(reference_));
     QMILL_ASSIGN_OR_RETURN(const auto whole,
                            context_.make_executor(quantized_));
+    Stream exact_stream(reference_, *exact);
+    Stream whole_stream(quantized_, *whole);
     DataSource& data = *context_.data;
     for (int64_t i = 0; i < data.size(); ++i) {
       QMILL_ASSIGN_OR_RETURN(const Batch batch, data.Read(i));
-      QMILL_RETURN_IF_ERROR(
-          exact->Run(batch.inputs, [&](const Node& node, const Tensor& value) {
+      QMILL_RETURN_IF_ERROR(exact_stream.Run(
+          batch, i > 0, [&](const Node& node, const Tensor& value) {
             floats_[node.name()] = value.ToFloats();
           }));
-      QMILL_ASSIGN_OR_RETURN(const auto inputs, InputsFor(quantized_, batch));
-      QMILL_RETURN_IF_ERROR(
-          whole->Run(inputs, [&](const Node& node, const Tensor& value) {
+      QMILL_RETURN_IF_ERROR(whole_stream.Run(
+          batch, i > 0, [&](const Node& node, const Tensor& value) {
             const auto it = by_name_.find(node.name());
             if (it == by_name_.end()) return;
             Layer& layer = layers_[it->second];

@@ -12,6 +12,7 @@ bool SharesOperandBuffers(const Node& node) {
 
 Liveness AnalyzeLiveness(const Graph& graph) {
   Liveness live;
+  const std::vector<int> uses = CountUses(graph);
   const auto use = [&](int64_t buffer, int64_t time) {
     live.buffers[buffer].last = std::max(live.buffers[buffer].last, time);
   };
@@ -32,6 +33,13 @@ Liveness AnalyzeLiveness(const Graph& graph) {
       own.assign(first, first + std::ssize(elements));
       continue;
     }
+    if (node->op().Has(kUpdatesOperand) &&
+        node->operand(0).Is(Structure::kPlaceholder) &&
+        uses[node->operand(0).index()] == 1) {
+      own = {read[0]};
+      live.buffers[read[0]].updated = &node->operand(0);
+      continue;
+    }
     for (const TensorType& type : elements) {
       own.push_back(std::ssize(live.buffers));
       live.buffers.push_back(
@@ -48,7 +56,7 @@ Liveness AnalyzeLiveness(const Graph& graph) {
 Ints LiveBytes(const Graph& graph) {
   Ints bytes(graph.nodes().size() + 2);
   for (const LiveBuffer& buffer : AnalyzeLiveness(graph).buffers) {
-    if (buffer.constant != nullptr) continue;
+    if (buffer.constant != nullptr || buffer.updated != nullptr) continue;
     bytes[buffer.first] += buffer.bytes;
     bytes[buffer.last + 1] -= buffer.bytes;
   }

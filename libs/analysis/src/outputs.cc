@@ -3,12 +3,14 @@
 
 #include "internal/batches.h"
 #include "internal/excerpt.h"
+#include "internal/stream.h"
 #include "qmill/analysis/evaluation.h"
 
 namespace qmill {
 
 absl::Status StreamOutputs(const Runnable& model, DataSource& data,
                            const std::string& glob, const RowSink& sink) {
+  Stream stream(model.graph, model.executor);
   for (int64_t i = 0; i < data.size(); ++i) {
     QMILL_ASSIGN_OR_RETURN(const Batch batch, data.Read(i));
     // A value is seen again as it leaves its region.
@@ -18,7 +20,7 @@ absl::Status StreamOutputs(const Runnable& model, DataSource& data,
         dumps.try_emplace(node.name(), value.Clone());
     };
     QMILL_RETURN_IF_ERROR(
-        model.executor.Run(batch.inputs, glob.empty() ? Observer() : dump));
+        stream.Run(batch, i > 0, glob.empty() ? Observer() : dump));
     QMILL_REQUIRE(glob.empty() || !dumps.empty(), "no node matches '", glob,
                   "'");
     std::set<std::string> taken;
@@ -26,7 +28,7 @@ absl::Status StreamOutputs(const Runnable& model, DataSource& data,
       while (!taken.insert(name).second) name += "_";
       return sink(name, RowsOf(value, batch));
     };
-    for (const Tensor& output : model.executor.outputs()) {
+    for (const Tensor& output : stream.outputs()) {
       QMILL_RETURN_IF_ERROR(send(absl::StrCat("out", taken.size()), output));
     }
     for (const auto& [name, value] : dumps)

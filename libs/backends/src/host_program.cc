@@ -29,6 +29,27 @@ NodeOr WidenHalfFloats(const Node& node, Rewriter& rewriter) {
   return IsHalfFloat(node.scalar()) ? rewriter.Cast(wide, node.scalar()) : wide;
 }
 
+// Kernels want the operands and the weights of a float layer as float32.
+absl::Status InFloat32(Graph& flat) {
+  const auto gives_floats = [](const Node& node) {
+    return node.op().Has(kConverts) && IsFloat(node.scalar());
+  };
+  // Most graphs need nothing, and a sweep would copy them to find that out.
+  if (std::ranges::none_of(flat.nodes(), [&](const Node* node) {
+        return WidensHalfFloats(*node) ||
+               (gives_floats(*node) && !node->operands().empty() &&
+                node->operand(0).constant() != nullptr);
+      }))
+    return absl::OkStatus();
+  return Rewriter::Apply(flat,
+                         [&](const Node& node, Rewriter& rewriter) {
+                           return gives_floats(node)
+                                      ? FoldConstant(node, rewriter)
+                                      : WidenHalfFloats(node, rewriter);
+                         })
+      .status();
+}
+
 std::unique_ptr<HostKernel> ChooseKernel(const Node& node,
                                          const std::string& isa) {
   const auto is_empty = [](const Node* n) {
@@ -52,12 +73,14 @@ bool IsFasterWhole(const OpDef& op) {
 
 // Without a kernel, a layer is faster in pieces that have them, and so is a
 // node that Evaluate would only run in pieces.
-absl::Status RunsWhole(const Node& node, const std::string& isa) {
+// The kernels that it tries go into `tried`, and keep their weights packed.
+absl::Status RunsWhole(const Node& node, const std::string& isa,
+                       std::vector<std::unique_ptr<HostKernel>>& tried) {
   const OpDef& op = node.op();
   QMILL_REQUIRE(
       op.Find<Decompose>() == nullptr ||
           (op.Find<Evaluate>() != nullptr && op.Find<CountMacs>() == nullptr) ||
-          ChooseKernel(node, isa) != nullptr,
+          tried.emplace_back(ChooseKernel(node, isa)) != nullptr,
       "it has no kernel");
   return absl::OkStatus();
 }
@@ -77,35 +100,37 @@ PlannedProgram::PlannedProgram(Graph graph, MemoryPlan memory, std::string isa,
 
 absl::StatusOr<std::shared_ptr<const PlannedProgram>> PlannedProgram::Make(
     const Graph& graph, const std::string& isa, bool joins) {
-  return Guarded(
-      [&]() -> absl::StatusOr<std::shared_ptr<const PlannedProgram>> {
-        QMILL_ASSIGN_OR_RETURN(Graph flat, InlineRegions(graph));
-        std::optional<Graph> unjoined;
-        if (joins && IsQuantized(flat)) {
-          QMILL_ASSIGN_OR_RETURN(const bool joined,
-                                 RecognizeOperators(flat, IsFasterWhole));
-          if (joined) unjoined = graph.Clone();
-        }
-        QMILL_RETURN_IF_ERROR(
-            LegalizeWherePossible(flat, [&](const Node& node) {
-              return RunsWhole(node, isa);
-            }).status());
-        QMILL_RETURN_IF_ERROR(
-            Rewriter::Apply(flat, [](const Node& node, Rewriter& rewriter) {
-              // Kernels want the weights of a float layer as floats.
-              return node.op().Has(kConverts) && IsFloat(node.scalar())
-                         ? FoldConstant(node, rewriter)
-                         : WidenHalfFloats(node, rewriter);
-            }).status());
-        // Kernels read past an operand's end, where no other thread may be
-        // writing.
-        MemoryPlan memory = PlanMemory(flat, /*alignment=*/64, kTensorSlack);
-        QMILL_REQUIRE(memory.arena_bytes <= kMaxWorkingBytes,
-                      "the live tensors are over the limit of ",
-                      kMaxWorkingBytes >> 30, " GiB");
-        return std::make_shared<const PlannedProgram>(
-            std::move(flat), std::move(memory), isa, std::move(unjoined));
-      });
+  return Guarded([&]()
+                     -> absl::StatusOr<std::shared_ptr<const PlannedProgram>> {
+    QMILL_ASSIGN_OR_RETURN(Graph flat, InlineRegions(graph));
+    std::optional<Graph> unjoined;
+    if (joins && IsQuantized(flat)) {
+      QMILL_ASSIGN_OR_RETURN(const bool joined,
+                             RecognizeOperators(flat, IsFasterWhole));
+      if (joined) unjoined = graph.Clone();
+    }
+    std::vector<std::unique_ptr<HostKernel>> tried;
+    QMILL_RETURN_IF_ERROR(LegalizeWherePossible(flat, [&](const Node& node) {
+                            return RunsWhole(node, isa, tried);
+                          }).status());
+    QMILL_RETURN_IF_ERROR(InFloat32(flat));
+    // Kernels read past an operand's end, where no other thread may be
+    // writing.
+    MemoryPlan memory = PlanMemory(flat, /*alignment=*/64, kTensorSlack);
+    QMILL_REQUIRE(memory.arena_bytes <= kMaxWorkingBytes,
+                  "the live tensors are over the limit of ",
+                  kMaxWorkingBytes >> 30, " GiB");
+    auto program = std::make_shared<PlannedProgram>(
+        std::move(flat), std::move(memory), isa, std::move(unjoined));
+    for (const Node* node : program->graph().nodes()) {
+      auto& nested = program->nested_.emplace_back();
+      if (node->op().Find<RunsGraphs>() == nullptr || isa == "scalar") continue;
+      for (const auto& inner : node->spec().graphs) {
+        QMILL_ASSIGN_OR_RETURN(nested.emplace_back(), Make(*inner, isa, joins));
+      }
+    }
+    return program;
+  });
 }
 
 std::vector<std::string> AvailableIsas() {

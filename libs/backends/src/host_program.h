@@ -29,6 +29,8 @@ class PlannedProgram : public HostProgram,
   int64_t arena_bytes() const override { return memory_.arena_bytes; }
   absl::StatusOr<std::unique_ptr<Executor>> NewSession(
       int threads) const override;
+  absl::StatusOr<std::unique_ptr<Executor>> NewSession(
+      int threads, UpdatedInputs& updated) const override;
 
   const Graph& graph() const { return graph_; }
   const MemoryPlan& memory() const { return memory_; }
@@ -39,12 +41,19 @@ class PlannedProgram : public HostProgram,
     return kernels_[node.index()].get();
   }
 
+  // For a node with the facet RunsGraphs; else empty.
+  const std::vector<std::shared_ptr<const PlannedProgram>>& nested(
+      const Node& node) const {
+    return nested_[node.index()];
+  }
+
  private:
   Graph graph_;
   std::optional<Graph> unjoined_;
   std::string isa_;
   MemoryPlan memory_;
   std::vector<std::unique_ptr<HostKernel>> kernels_;
+  std::vector<std::vector<std::shared_ptr<const PlannedProgram>>> nested_;
 };
 
 }  // namespace qmill

@@ -73,7 +73,9 @@ MemoryPlan PlanMemory(const Graph& graph, int64_t alignment, int64_t slack) {
   std::vector<Ints> starting(graph.nodes().size() + 1);
   std::vector<Ints> ending(starting.size());
   for (int64_t b = 0; b < std::ssize(live.buffers); ++b) {
-    if (live.buffers[b].constant != nullptr || padded(b) == 0) continue;
+    if (live.buffers[b].constant != nullptr ||
+        live.buffers[b].updated != nullptr || padded(b) == 0)
+      continue;
     starting[live.buffers[b].first].push_back(b);
     ending[live.buffers[b].last].push_back(b);
   }
@@ -90,7 +92,8 @@ MemoryPlan PlanMemory(const Graph& graph, int64_t alignment, int64_t slack) {
   for (const Ints& buffers : live.buffers_of) {
     std::vector<TensorPlace>& places = plan.places.emplace_back();
     for (const int64_t b : buffers) {
-      places.push_back({live.buffers[b].constant, offsets[b]});
+      places.push_back(
+          {live.buffers[b].constant, offsets[b], live.buffers[b].updated});
     }
   }
   return plan;

@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "kernels/kernels.h"
+#include "kernels/packed_weights.h"
 #include "partition/partition.h"
 #include "qmill/backends/version.h"
 
@@ -23,9 +24,18 @@ absl::Status RegisterBackends(Registry& registry) {
       };
       for (const char* op : ops) registrar.Attach(op, Kernel{make_for_isa});
     };
-    attach(MakeConvolution, {"conv2d", "dense"});
+    const auto shared = std::make_shared<PackedWeights>();
+    const auto sharing = [&](auto make) {
+      return [make, shared](const Node& node, const Simd& simd) {
+        return make(*shared, node, simd);
+      };
+    };
+    attach(sharing(MakeConvolution), {"conv2d", "dense"});
     attach(MakeMatmul, {"matmul"});
-    attach(MakeRowDense, {"row_dense"});
+    attach(sharing(MakeRowDense), {"row_dense"});
+    attach(MakePanelDense, {"panel_dense"});
+    attach(MakeCacheAppend, {"cache_append"});
+    attach(MakeCacheAttention, {"cache_attention"});
     attach(MakeAttention, {"attention"});
     attach(bind_front(MakePool, Reduction::kMax), {"max_pool"});
     attach(bind_front(MakePool, Reduction::kAverage), {"avg_pool"});
@@ -40,6 +50,7 @@ absl::Status RegisterBackends(Registry& registry) {
     attach(MakeDequantize, {"dequantize"});
     attach(MakeCast, {"cast"});
     attach(MakeTable, {"table"});
+    attach(bind_front(MakeCurve, Curve::kNegative), {"neg"});
     attach(bind_front(MakeCurve, Curve::kExp), {"exp"});
     attach(bind_front(MakeCurve, Curve::kSigmoid), {"sigmoid"});
     attach(bind_front(MakeCurve, Curve::kSilu), {"silu"});
@@ -50,6 +61,7 @@ absl::Status RegisterBackends(Registry& registry) {
     attach(bind_front(MakeNorm, /*centers=*/true),
            {"layer_norm", "instance_norm"});
     attach(bind_front(MakeNorm, /*centers=*/false), {"rms_norm"});
+    attach(MakeRotary, {"rotary"});
     attach(MakeRotate, {"rotate"});
     attach(MakeSoftmax, {"softmax"});
     attach(MakeResize, {"resize"});

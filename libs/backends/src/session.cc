@@ -14,12 +14,21 @@ Tensor Bytes(int64_t count) { return Tensor({ScalarType::kUint8, {count}}); }
 
 class Session : public Executor {
  public:
-  Session(std::shared_ptr<const PlannedProgram> program, int threads)
+  Session(std::shared_ptr<const PlannedProgram> program, int threads,
+          UpdatedInputs& updated)
       : program_(std::move(program)),
         arena_(Bytes(program_->arena_bytes())),
         threads_(threads),
         team_(threads) {
     const Graph& graph = program_->graph();
+    for (const Node* input : graph.inputs()) {
+      const std::vector<TensorPlace>& places =
+          program_->memory().places[input->index()];
+      if (places.empty() || places[0].updated == nullptr) continue;
+      Tensor& shared = updated[input->name()];
+      if (shared.type() != input->tensor()) shared = Tensor(input->tensor());
+      updated_[input] = shared;
+    }
     for (const Node* node : graph.nodes()) {
       if (!node->Is(Structure::kConstant)) AddStep(*node, threads);
     }
@@ -40,8 +49,7 @@ class Session : public Executor {
       Step& step = steps_[first];
       end = first + 1;
       if (step.evaluates) {
-        QMILL_RETURN_IF_ERROR(EvaluateNode(*step.node, step.inputs,
-                                           absl::MakeSpan(step.outputs)));
+        QMILL_RETURN_IF_ERROR(RunWithoutKernel(step));
       } else {
         while (!observer && end < steps_.size() && !steps_[end].evaluates)
           ++end;
@@ -63,6 +71,7 @@ class Session : public Executor {
     bool evaluates;
     std::vector<Tensor> inputs;
     std::vector<Tensor> outputs;
+    std::vector<std::unique_ptr<Executor>> nested;
   };
 
   struct Input {
@@ -72,6 +81,20 @@ class Session : public Executor {
     std::vector<Tensor*> readers;
     bool needs_copy = true;
   };
+
+  static absl::Status RunWithoutKernel(Step& step) {
+    const Node& node = *step.node;
+    const Outputs outputs = absl::MakeSpan(step.outputs);
+    if (step.nested.empty()) return EvaluateNode(node, step.inputs, outputs);
+    const auto run = [&](int64_t i, Inputs inputs) -> absl::StatusOr<Inputs> {
+      QMILL_RETURN_IF_ERROR(step.nested[i]->Run(inputs));
+      return step.nested[i]->outputs();
+    };
+    const absl::Status status = Guarded([&] {
+      return node.op().Find<RunsGraphs>()->run(node, step.inputs, outputs, run);
+    });
+    return status.ok() ? status : InContext(status, node.Describe());
+  }
 
   absl::Status RunUnjoined(Inputs inputs, const Observer& observer) {
     if (unjoined_ == nullptr) {
@@ -95,6 +118,11 @@ class Session : public Executor {
              kernel == nullptr && !is_input && !SharesOperandBuffers(node)});
     AddViews(node, step.outputs);
     for (const Node* operand : node.operands()) AddViews(*operand, step.inputs);
+    for (const auto& inner : program_->nested(node)) {
+      UpdatedInputs own;
+      step.nested.push_back(
+          std::make_unique<Session>(inner, /*threads=*/1, own));
+    }
     if (is_input) {
       for (const Tensor& place : step.outputs) inputs_.push_back({place});
     }
@@ -110,8 +138,10 @@ class Session : public Executor {
     const std::vector<TensorPlace>& places =
         program_->memory().places[node.index()];
     for (size_t e = 0; e < places.size(); ++e) {
-      const Tensor& base =
-          places[e].constant != nullptr ? *places[e].constant : arena_;
+      const Tensor& base = places[e].constant != nullptr ? *places[e].constant
+                           : places[e].updated != nullptr
+                               ? updated_.at(places[e].updated)
+                               : arena_;
       views.push_back(base.View(node.type().elements()[e], places[e].offset));
     }
   }
@@ -123,7 +153,7 @@ class Session : public Executor {
     for (const Node* node : graph.inputs()) {
       if (!node->type().is_tuple()) {
         input_of[node->index()] = next;
-        next->needs_copy = false;
+        next->needs_copy = updated_.contains(node);
       }
       next += node->type().elements().size();
     }
@@ -165,6 +195,7 @@ class Session : public Executor {
 
   std::shared_ptr<const PlannedProgram> program_;
   Tensor arena_;
+  std::map<const Node*, Tensor> updated_;
   Tensor scratch_;
   int64_t scratch_stride_ = 0;
   std::vector<Step> steps_;
@@ -180,11 +211,17 @@ class Session : public Executor {
 
 absl::StatusOr<std::unique_ptr<Executor>> PlannedProgram::NewSession(
     int threads) const {
+  UpdatedInputs own;
+  return NewSession(threads, own);
+}
+
+absl::StatusOr<std::unique_ptr<Executor>> PlannedProgram::NewSession(
+    int threads, UpdatedInputs& updated) const {
   QMILL_REQUIRE(threads >= 0 && threads <= kMaxThreads,
                 "the thread count must be from 0 to ", kMaxThreads);
   if (threads == 0) threads = CountUsableCores();
   return Guarded([&]() -> absl::StatusOr<std::unique_ptr<Executor>> {
-    return std::make_unique<Session>(shared_from_this(), threads);
+    return std::make_unique<Session>(shared_from_this(), threads, updated);
   });
 }
 

@@ -36,6 +36,7 @@ class CancellableData : public DataSource {
     if (cancelled_()) return absl::CancelledError("cancelled");
     return data_->Read(index);
   }
+  bool has_streams() const override { return data_->has_streams(); }
   bool is_remote() const override { return data_->is_remote(); }
   absl::Status Spread(const ShardJob& job, const ShardSink& sink) override {
     return data_->Spread(job, [&](absl::string_view result) {

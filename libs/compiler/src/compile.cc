@@ -4,6 +4,7 @@
 #include <future>
 
 #include "absl/strings/str_format.h"
+#include "cropped.h"
 #include "internal/subset.h"
 #include "outputs.h"
 #include "qmill/analysis/counts.h"
@@ -11,7 +12,10 @@
 #include "qmill/compiler/compiler.h"
 #include "qmill/driver/pipeline.h"
 #include "qmill/ir/file.h"
+#include "qmill/ir/model_notes.h"
+#include "qmill/serializers/native/native.h"
 #include "retyped.h"
+#include "share_constants.h"
 #include "summarize.h"
 #include "workspace.h"
 
@@ -21,12 +25,22 @@ namespace {
 constexpr double kPoorSqnrDb = 15;
 
 bool TakeSameShapes(const Graph& a, const Graph& b) {
-  return std::ranges::equal(a.inputs(), b.inputs(), {}, &Node::shape,
-                            &Node::shape);
+  return std::ranges::equal(InputsOf(a), InputsOf(b),
+                            [](const Port& x, const Port& y) {
+                              return x.type.shape == y.type.shape;
+                            });
 }
 
 absl::StatusOr<Pipeline> LoadPipeline(const CompileOptions& options,
+                                      const Source& source,
                                       Workspace& workspace) {
+  std::string name = options.pipeline;
+  if (workspace.IsDecoder(source)) {
+    QMILL_ASSIGN_OR_RETURN(name,
+                           Pipeline::ForDecoders(name, workspace.plugins()));
+    QMILL_REQUIRE(!options.target_db && !options.metric,
+                  "a decoder has no precisions to search among");
+  }
   Pipeline::Settings settings = options.settings;
   Pipeline::Substitutes substitutes;
   if (options.target_db || options.metric || options.target_metric)
@@ -41,8 +55,7 @@ absl::StatusOr<Pipeline> LoadPipeline(const CompileOptions& options,
     settings.push_back(absl::StrFormat("mixed-precision.target_metric=%.17g",
                                        *options.target_metric));
   }
-  return Pipeline::Load(options.pipeline, workspace.plugins(), settings,
-                        substitutes);
+  return Pipeline::Load(name, workspace.plugins(), settings, substitutes);
 }
 
 // A float model and a compiled form of it that still takes the same data, which
@@ -67,10 +80,10 @@ struct Comparable {
 
   // Enough to tell a ruined model from a sound one, in a small part of the
   // time.
-  int64_t Batches() const {
+  int64_t Batches(const DataSource& data) const {
     constexpr int64_t kMacBudget = 400'000'000;
     return std::clamp<int64_t>(kMacBudget / (CountGraph(compiled).macs + 1), 4,
-                               32);
+                               32 * StepsPerSample(data));
   }
 };
 
@@ -86,7 +99,7 @@ absl::StatusOr<Evaluation> CompareWithFloat(const Comparable& pair,
       workspace.Context(nullptr).make_executor(pair.compiled));
   QMILL_ASSIGN_OR_RETURN(const auto float_session, packing.get());
   const Runnable against{pair.exact, *float_session};
-  Subset few = Subset::First(data, pair.Batches());
+  Subset few = Subset::First(data, pair.Batches(data));
   Retyped retyped(few, pair.compiled);
   return EvaluateModel({pair.compiled, *session}, retyped, {&against});
 }
@@ -94,7 +107,7 @@ absl::StatusOr<Evaluation> CompareWithFloat(const Comparable& pair,
 // A sentence on the layer that loses most. Empty if the two cannot be compared.
 std::string Blame(const Comparable& pair, DataSource& data,
                   const Workspace& workspace) {
-  Subset few = Subset::First(data, pair.Batches());
+  Subset few = Subset::First(data, pair.Batches(data));
   PassContext context = workspace.Context(&few);
   const absl::StatusOr<Findings> findings =
       AnalyzeLayers(pair.compiled, pair.exact, context);
@@ -106,25 +119,109 @@ std::string Blame(const Comparable& pair, DataSource& data,
       worst->op, worst->glob, worst->isolated.sqnr_db, worst->Cure());
 }
 
-absl::Status Transform(const Pipeline& pipeline, const Metric& metric,
-                       DataSource* data, const Workspace& workspace,
-                       Graph& graph, Comparable& pair) {
-  PassContext context = workspace.Context(data);
-  bool has_judged = false;
-  if (metric) {
-    context.metric = [&](const MetricInputs& inputs) {
-      has_judged = true;
-      return metric(inputs);
-    };
-  }
-  QMILL_RETURN_IF_ERROR(pipeline.Run(
-      graph, context, std::bind_front(&Comparable::Follow, &pair)));
-  QMILL_REQUIRE(!metric || has_judged,
-                "a metric needs a pipeline with the pass 'quantize'");
-  return absl::OkStatus();
-}
+// Compiles one entry point after another.
+class Compiler {
+ public:
+  // `made` is being told of the notes and the warnings.
+  Compiler(Workspace& workspace, const Source& source,
+           const CompileOptions& options, const Pipeline& pipeline,
+           Compilation& made)
+      : workspace_(workspace),
+        source_(source),
+        options_(options),
+        pipeline_(pipeline),
+        made_(made) {}
 
-// `made` is being told of the notes and the warnings.
+  absl::StatusOr<std::vector<Graph>> Run(const Data& calibration) {
+    if (pipeline_.StoresStatistics()) workspace_.UnrollLoops();
+    QMILL_ASSIGN_OR_RETURN(const auto readers, workspace_.ListEntries(source_));
+    if (readers.size() > 1) precedents_.emplace();
+    std::vector<Graph> entries;
+    for (const Workspace::EntryReader& read : readers) {
+      QMILL_ASSIGN_OR_RETURN(Graph entry, read());
+      QMILL_ASSIGN_OR_RETURN(entry, entries.empty()
+                                        ? First(std::move(entry), calibration)
+                                        : Later(std::move(entry)));
+      entries.push_back(std::move(entry));
+    }
+    return entries;
+  }
+
+ private:
+  PassContext Context(DataSource* data) {
+    PassContext context = workspace_.Context(data);
+    context.keeps_history = pipeline_.StoresStatistics();
+    if (precedents_) context.precedents = &*precedents_;
+    return context;
+  }
+
+  absl::StatusOr<Graph> First(Graph graph, const Data& calibration) {
+    QMILL_ASSIGN_OR_RETURN(data_,
+                           workspace_.OpenCalibration(calibration, graph));
+    made_.source_bytes = workspace_.bytes_read();
+    made_.source_weight_bytes = CountGraph(graph).weight_bytes;
+    std::optional<Comparable> pair;
+    if (data_ != nullptr && data_->size() > 0 && !IsQuantized(graph))
+      pair.emplace(Comparable{graph.Clone()});
+
+    PassContext context = Context(data_.get());
+    bool has_judged = false;
+    if (options_.metric) {
+      context.metric = [&](const MetricInputs& inputs) {
+        has_judged = true;
+        return options_.metric(inputs);
+      };
+    }
+    absl::StatusOr<Graph> compiled =
+        pipeline_.Transform(std::move(graph), context, [&](const Graph& now) {
+          if (pair) pair->Follow(now);
+        });
+    if (compiled.ok() && options_.metric && !has_judged)
+      compiled = Invalid("a metric needs a pipeline with the pass 'quantize'");
+    QMILL_RETURN_IF_ERROR(InSource(compiled.status(), source_));
+    if (pair) QMILL_RETURN_IF_ERROR(Check(*pair));
+    return compiled;
+  }
+
+  absl::StatusOr<Graph> Later(Graph graph) {
+    precedents_->are_settled = true;
+    std::optional<Cropped> data;
+    if (data_ != nullptr) data.emplace(*data_, graph);
+    PassContext context = Context(data ? &*data : nullptr);
+    // The first has said it all.
+    context.warn = context.print = PassContext().warn;
+    const std::string name = EntryNameOf(graph);
+    absl::StatusOr<Graph> compiled =
+        pipeline_.Transform(std::move(graph), context);
+    QMILL_RETURN_IF_ERROR(InSource(
+        InContext(compiled.status(), "entry point '", name, "'"), source_));
+    return compiled;
+  }
+
+  absl::Status Check(const Comparable& pair) {
+    QMILL_ASSIGN_OR_RETURN(made_.against_float,
+                           CompareWithFloat(pair, *data_, workspace_));
+    const double db = made_.against_float->sqnr_db.value_or(kPoorSqnrDb);
+    // Logits are judged by their perplexity, of which SQNR says little.
+    if (db >= kPoorSqnrDb || options_.metric || CapacityOf(pair.exact) > 0)
+      return absl::OkStatus();
+    workspace_.callbacks().warn(
+        absl::StrFormat("an SQNR of %.1f dB is poor.%s Check that the data is "
+                        "scaled as the model expects%s",
+                        db, Blame(pair, *data_, workspace_),
+                        options_.target_db ? "" : "; then try --target-db 25"));
+    return absl::OkStatus();
+  }
+
+  Workspace& workspace_;
+  const Source& source_;
+  const CompileOptions& options_;
+  const Pipeline& pipeline_;
+  Compilation& made_;
+  std::shared_ptr<DataSource> data_;
+  std::optional<Precedents> precedents_;
+};
+
 absl::StatusOr<Compiled> CompileIn(Workspace& workspace, const Source& source,
                                    const Data& calibration,
                                    const CompileOptions& options,
@@ -133,37 +230,18 @@ absl::StatusOr<Compiled> CompileIn(Workspace& workspace, const Source& source,
   if (options.pipeline.ends_with("ml")) files.pipeline = options.pipeline;
   QMILL_RETURN_IF_ERROR(files.CheckOutput(options.output, /*is_model=*/true));
   QMILL_ASSIGN_OR_RETURN(const Pipeline pipeline,
-                         LoadPipeline(options, workspace));
-  QMILL_ASSIGN_OR_RETURN(Graph graph, workspace.Read(source));
-  QMILL_ASSIGN_OR_RETURN(const auto data,
-                         workspace.OpenData(calibration, graph));
-  made.source_bytes = workspace.bytes_read();
-  made.source_weight_bytes = CountGraph(graph).weight_bytes;
-
-  Comparable pair{graph.Clone()};
-  QMILL_RETURN_IF_ERROR(InSource(
-      Transform(pipeline, options.metric, data.get(), workspace, graph, pair),
-      source));
-  if (data != nullptr && data->size() > 0 && !IsQuantized(pair.exact)) {
-    QMILL_ASSIGN_OR_RETURN(made.against_float,
-                           CompareWithFloat(pair, *data, workspace));
-    const double db = made.against_float->sqnr_db.value_or(kPoorSqnrDb);
-    if (db < kPoorSqnrDb && !options.metric) {
-      workspace.callbacks().warn(absl::StrFormat(
-          "an SQNR of %.1f dB is poor.%s Check that the data is scaled as the "
-          "model expects%s",
-          db, Blame(pair, *data, workspace),
-          options.target_db ? "" : "; then try --target-db 25"));
-    }
-  }
-
-  const Model model = workspace.Keep(std::move(graph), source);
-  QMILL_ASSIGN_OR_RETURN(const std::string bytes, model.Serialize());
-  made.bytes = std::ssize(bytes);
+                         LoadPipeline(options, source, workspace));
+  QMILL_ASSIGN_OR_RETURN(
+      std::vector<Graph> entries,
+      Compiler(workspace, source, options, pipeline, made).Run(calibration));
+  QMILL_RETURN_IF_ERROR(ShareConstants(entries));
+  QMILL_ASSIGN_OR_RETURN(const QmFile file, QmFile::Of(entries));
+  made.bytes = file.size;
   QMILL_RETURN_IF_ERROR(workspace.CheckCancelled());
   if (!options.output.empty())
-    QMILL_RETURN_IF_ERROR(WriteFile(options.output, bytes));
-  Compiled compiled{model, Summarize(model.graph())};
+    QMILL_RETURN_IF_ERROR(WriteFileInParts(options.output, std::cref(file)));
+  const Model model = workspace.Keep(std::move(entries), source);
+  Compiled compiled{model, Summarize(model.entries())};
   compiled.summary.compilation = made;
   return compiled;
 }
@@ -200,12 +278,15 @@ absl::StatusOr<Model> RunPasses(const Source& source,
         QMILL_ASSIGN_OR_RETURN(
             const Pipeline pipeline,
             Pipeline::FromPasses(passes, workspace.plugins(), settings));
+        if (pipeline.StoresStatistics()) workspace.UnrollLoops();
         QMILL_ASSIGN_OR_RETURN(Graph graph, workspace.Read(source));
         QMILL_ASSIGN_OR_RETURN(const auto samples,
-                               workspace.OpenData(data, graph));
+                               workspace.OpenCalibration(data, graph));
         PassContext context = workspace.Context(samples.get());
         QMILL_RETURN_IF_ERROR(InSource(pipeline.Run(graph, context), source));
-        return workspace.Keep(std::move(graph), source);
+        std::vector<Graph> entries;
+        entries.push_back(std::move(graph));
+        return workspace.Keep(std::move(entries), source);
       });
 }
 
@@ -218,7 +299,18 @@ absl::Status Export(const Source& source, const std::string& format,
         ReadFiles::Of(source).Protect(output, /*is_model=*/format == "qm"));
     if (!workspace.registry()->Find<FormatDef>(format).ok())
       QMILL_RETURN_IF_ERROR(workspace.LoadBundledPlugins());
-    QMILL_ASSIGN_OR_RETURN(const Graph graph, workspace.Read(source));
+    if (format == "qm" && options.items.empty()) {
+      QMILL_ASSIGN_OR_RETURN(const auto entries, workspace.ReadEntries(source));
+      QMILL_ASSIGN_OR_RETURN(const QmFile file, QmFile::Of(entries));
+      return WriteFileInParts(output, std::cref(file));
+    }
+    QMILL_ASSIGN_OR_RETURN(const auto readers, workspace.ListEntries(source));
+    QMILL_ASSIGN_OR_RETURN(const Graph graph, readers[0]());
+    if (readers.size() > 1) {
+      workspace.callbacks().warn(absl::StrCat(
+          "of ", readers.size(), " entry points, only '", EntryNameOf(graph),
+          "' is written; --dim or --signature picks another"));
+    }
     QMILL_RETURN_IF_ERROR(workspace.CheckCancelled());
     return WriteModel(
         graph, format, output, options,

@@ -42,10 +42,12 @@ absl::StatusOr<Report> ReportIn(Workspace& workspace, const Source& quantized,
   QMILL_RETURN_IF_ERROR(files.CheckOutput(options.output, /*is_model=*/false));
   QMILL_RETURN_IF_ERROR(
       files.CheckOutput(options.annotated, /*is_model=*/true));
-  QMILL_ASSIGN_OR_RETURN(const LoadedModel model,
-                         workspace.Load(workspace.ReadToRun(quantized)));
-  QMILL_ASSIGN_OR_RETURN(const LoadedModel reference,
-                         workspace.Load(workspace.ReadToRun(against)));
+  QMILL_ASSIGN_OR_RETURN(
+      const LoadedModel model,
+      workspace.Load(quantized, workspace.ReadFor(quantized, data)));
+  QMILL_ASSIGN_OR_RETURN(
+      const LoadedModel reference,
+      workspace.Load(against, workspace.ReadLike(against, model.graph)));
   if (!IsQuantized(model.graph)) {
     return InSource(Invalid("the model is not quantized; compile it first"),
                     quantized);
@@ -91,8 +93,9 @@ absl::StatusOr<Evaluation> Evaluate(const Source& source, const Data& data,
                                     const Setup& setup) {
   return Workspace::With(
       setup, [&](Workspace& workspace) -> absl::StatusOr<Evaluation> {
-        QMILL_ASSIGN_OR_RETURN(const LoadedModel model,
-                               workspace.Load(workspace.ReadToRun(source)));
+        QMILL_ASSIGN_OR_RETURN(
+            const LoadedModel model,
+            workspace.Load(source, workspace.ReadFor(source, data)));
         const bool needs_labels = !options.against && !options.metric;
         QMILL_ASSIGN_OR_RETURN(
             const auto samples,
@@ -100,7 +103,9 @@ absl::StatusOr<Evaluation> Evaluate(const Source& source, const Data& data,
         std::optional<LoadedModel> other;
         if (options.against) {
           QMILL_ASSIGN_OR_RETURN(
-              other, workspace.Load(workspace.ReadToRun(*options.against)));
+              other, workspace.Load(
+                         *options.against,
+                         workspace.ReadLike(*options.against, model.graph)));
         }
         QMILL_ASSIGN_OR_RETURN(Evaluation evaluation,
                                Measure(model, other ? &*other : nullptr,

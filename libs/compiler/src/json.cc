@@ -79,6 +79,9 @@ std::string ToJson(const Summary& summary) {
                {"regions", JsonOf(summary.regions)},
                {"left_in_float", JsonOf(summary.left_in_float)},
                {"fallbacks", JsonOf(summary.fallbacks)}});
+  if (!summary.states.empty()) json["states"] = JsonOf(summary.states);
+  if (summary.capacity > 0) json["capacity"] = summary.capacity;
+  if (!summary.entries.empty()) json["entries"] = summary.entries;
   if (summary.compilation) json.update(JsonOf(*summary.compilation));
   return Dump(json);
 }

@@ -13,10 +13,9 @@ class Retyped : public DataSource {
   Retyped(DataSource& data, const Graph& graph) : data_(data), graph_(graph) {}
 
   int64_t size() const override { return data_.size(); }
+  bool has_streams() const override { return data_.has_streams(); }
   absl::StatusOr<Batch> Read(int64_t index) override {
     QMILL_ASSIGN_OR_RETURN(Batch batch, data_.Read(index));
-    // With tuples among the inputs, there is nothing to go by.
-    if (batch.inputs.size() != graph_.inputs().size()) return batch;
     QMILL_ASSIGN_OR_RETURN(auto inputs, InputsFor(graph_, batch));
     if (batch.unrounded.empty()) batch.unrounded = batch.inputs;
     batch.inputs = std::move(inputs);

@@ -9,16 +9,23 @@
 #include "qmill/backends/session.h"
 #include "qmill/compiler/compiler.h"
 #include "qmill/ir/arithmetic.h"
+#include "qmill/ir/file.h"
+#include "share_constants.h"
 #include "workspace.h"
 
 namespace qmill::compiler {
 namespace {
 
 // Integers with no scale may be indices, for which only 0 is safe.
-std::vector<Tensor> RandomInputs(const Graph& graph) {
+std::vector<Tensor> RandomInputs(const Graph& graph,
+                                 const UpdatedInputs& caches) {
   std::mt19937 random;
   std::vector<Tensor> inputs;
   for (const Node* input : graph.inputs()) {
+    if (const auto cache = caches.find(input->name()); cache != caches.end()) {
+      inputs.push_back(cache->second);
+      continue;
+    }
     for (const TensorType& type : input->type().elements()) {
       Range range;
       if (IsFloat(type.scalar)) range.max = 1;
@@ -56,8 +63,14 @@ absl::StatusOr<Floats> TimeRuns(Executor& session,
 absl::StatusOr<Model> Open(const Source& source, const Setup& setup) {
   return Workspace::With(
       setup, [&](Workspace& workspace) -> absl::StatusOr<Model> {
-        QMILL_ASSIGN_OR_RETURN(Graph graph, workspace.ReadToRun(source));
-        return workspace.Keep(std::move(graph), source);
+        QMILL_ASSIGN_OR_RETURN(std::vector<Graph> entries,
+                               workspace.ReadEntries(source));
+        for (Graph& entry : entries)
+          QMILL_RETURN_IF_ERROR(workspace.MakeFast(source, entry));
+        // A .qm shares them already.
+        if (ExtensionOf(FileOf(source)) != ".qm")
+          QMILL_RETURN_IF_ERROR(ShareConstants(entries));
+        return workspace.Keep(std::move(entries), source);
       });
 }
 
@@ -65,8 +78,9 @@ absl::StatusOr<NamedTensors> RunAll(const Source& source, const Data& data,
                                     const Setup& setup) {
   return Workspace::With(
       setup, [&](Workspace& workspace) -> absl::StatusOr<NamedTensors> {
-        QMILL_ASSIGN_OR_RETURN(const LoadedModel model,
-                               workspace.Load(workspace.ReadToRun(source)));
+        QMILL_ASSIGN_OR_RETURN(
+            const LoadedModel model,
+            workspace.Load(source, workspace.ReadFor(source, data)));
         QMILL_ASSIGN_OR_RETURN(const auto samples,
                                workspace.RequireData(data, model.graph));
         QMILL_ASSIGN_OR_RETURN(NamedTensors outputs,
@@ -86,8 +100,8 @@ absl::Status RunToFile(const Source& source, const Data& data,
         ReadFiles::Of(source, data).CheckOutput(output, /*is_model=*/false));
     QMILL_ASSIGN_OR_RETURN(
         const LoadedModel model,
-        workspace.Load(dump.empty() ? workspace.ReadToRun(source)
-                                    : workspace.Read(source)));
+        workspace.Load(source, workspace.ReadFor(source, data),
+                       /*as_read=*/!dump.empty()));
     QMILL_ASSIGN_OR_RETURN(const auto samples,
                            workspace.RequireData(data, model.graph));
     NpzWriter arrays;
@@ -102,13 +116,15 @@ absl::StatusOr<Timing> Benchmark(const Source& source, double seconds,
                                  const Setup& setup) {
   return Workspace::With(
       setup, [&](Workspace& workspace) -> absl::StatusOr<Timing> {
-        QMILL_ASSIGN_OR_RETURN(const Graph graph, workspace.ReadToRun(source));
+        QMILL_ASSIGN_OR_RETURN(Graph graph, workspace.Read(source));
+        QMILL_RETURN_IF_ERROR(workspace.MakeFast(source, graph));
         QMILL_ASSIGN_OR_RETURN(const auto program, CompileForHost(graph));
-        QMILL_ASSIGN_OR_RETURN(auto session,
-                               program->NewSession(workspace.threads()));
+        UpdatedInputs caches;
+        QMILL_ASSIGN_OR_RETURN(
+            auto session, program->NewSession(workspace.threads(), caches));
         session =
             Cancellable(std::move(session), workspace.callbacks().cancelled);
-        const std::vector<Tensor> inputs = RandomInputs(graph);
+        const std::vector<Tensor> inputs = RandomInputs(graph, caches);
         QMILL_RETURN_IF_ERROR(
             TimeRuns(*session, inputs, seconds / 10, 1).status());
         QMILL_ASSIGN_OR_RETURN(const Floats times,

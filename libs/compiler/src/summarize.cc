@@ -4,6 +4,7 @@
 #include "qmill/backends/session.h"
 #include "qmill/compiler/compiler.h"
 #include "qmill/driver/pipeline.h"
+#include "qmill/ir/model_notes.h"
 #include "workspace.h"
 
 namespace qmill::compiler {
@@ -32,7 +33,8 @@ Tally FiguresOf(const Node& region) {
 
 }  // namespace
 
-Summary Summarize(const Graph& graph) {
+Summary Summarize(const std::vector<Graph>& entries) {
+  const Graph& graph = entries[0];
   const GraphCounts counts = CountGraph(graph);
   Summary summary{
       .inputs = InputsOf(graph),
@@ -43,6 +45,10 @@ Summary Summarize(const Graph& graph) {
       .backends = counts.nodes_by_backend,
       .left_in_float = Reasons(counts.left_in_float, annotation::kWhyFloat),
       .fallbacks = Reasons(counts.fallbacks, annotation::kWhyFallback)};
+  summary.states = StatePortsOf(graph);
+  summary.capacity = CapacityOf(graph);
+  for (size_t i = 0; entries.size() > 1 && i < entries.size(); ++i)
+    summary.entries.push_back(EntryNameOf(entries[i]));
   for (const RegionCounts& region : counts.regions) {
     summary.regions.push_back({region.region->name(), region.region->backend(),
                                region.nodes, region.macs, region.input_bytes,
@@ -55,10 +61,11 @@ Summary Summarize(const Graph& graph) {
 absl::StatusOr<Summary> Inspect(const Source& source, const Setup& setup) {
   return Workspace::With(
       setup, [&](Workspace& workspace) -> absl::StatusOr<Summary> {
-        QMILL_ASSIGN_OR_RETURN(const Graph graph, workspace.Read(source));
+        QMILL_ASSIGN_OR_RETURN(const auto entries,
+                               workspace.ReadEntries(source));
         QMILL_ASSIGN_OR_RETURN(const auto program,
-                               CompileForHost(graph, "scalar"));
-        Summary summary = Summarize(graph);
+                               CompileForHost(entries[0], "scalar"));
+        Summary summary = Summarize(entries);
         summary.arena_bytes = program->arena_bytes();
         return summary;
       });

@@ -6,7 +6,7 @@
 namespace qmill::compiler {
 
 // All but the optional parts.
-Summary Summarize(const Graph& graph);
+Summary Summarize(const std::vector<Graph>& entries);
 
 }  // namespace qmill::compiler
 

@@ -64,6 +64,19 @@ void AddGroupedReasons(absl::string_view label,
   }
 }
 
+void AddEntriesAndStates(const Summary& summary, Lines& lines) {
+  if (!summary.entries.empty())
+    lines.Add("entries", absl::StrJoin(summary.entries, ", "));
+  int64_t bytes = 0;
+  for (const Port& port : summary.states) {
+    bytes += port.type.bytes();
+    if (summary.capacity == 0)
+      lines.Add("state", port.name, ": ", ToString(port.type));
+  }
+  if (summary.capacity > 0)
+    lines.Add("caches", summary.capacity, " positions in ", Size(bytes));
+}
+
 std::string CompilationText(const Summary& summary) {
   const Compilation& made = *summary.compilation;
   Lines lines;
@@ -71,6 +84,7 @@ std::string CompilationText(const Summary& summary) {
             made.source_bytes > 0 ? Size(made.source_bytes) + " -> " : "",
             Size(made.bytes), " (weights ", Size(made.source_weight_bytes),
             " -> ", Size(summary.weight_bytes), ")");
+  AddEntriesAndStates(summary, lines);
   lines.Add("nodes", Listed(summary.backends));
   Tally regions;
   for (const RegionSummary& region : summary.regions) ++regions[region.backend];
@@ -96,6 +110,7 @@ std::string ToText(const Summary& summary) {
     lines.Add("input", port.name, ": ", ToString(port.type));
   for (const Port& port : summary.outputs)
     lines.Add("output", port.name, ": ", ToString(port.type));
+  AddEntriesAndStates(summary, lines);
   lines.Add("MACs", summary.macs);
   lines.Add("weights", Size(summary.weight_bytes));
   if (summary.arena_bytes) lines.Add("arena", Size(*summary.arena_bytes));

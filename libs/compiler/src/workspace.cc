@@ -6,7 +6,7 @@
 
 #include "cancellable.h"
 #include "cluster_data.h"
-#include "qmill/analysis/counts.h"
+#include "internal/stream.h"
 #include "qmill/backends/register.h"
 #include "qmill/backends/session.h"
 #include "qmill/compiler/version.h"
@@ -71,6 +71,7 @@ absl::Status InSource(const absl::Status& status, const Source& source) {
 Workspace::Workspace(Setup setup)
     : setup_(std::move(setup)), plugins_(*registry_, setup_.prefix) {
   if (setup_.threads == 0) setup_.threads = CountUsableCores();
+  setup_.read.keeps_loops = true;
   const PassContext quiet;
   auto& [warn, print, progress, cancelled] = setup_.callbacks;
   if (!warn) warn = quiet.warn;
@@ -107,71 +108,9 @@ absl::Status Workspace::LoadBundledPlugins() {
   return absl::OkStatus();
 }
 
-absl::StatusOr<fs::path> Workspace::NameOf(const Source& source) const {
-  const auto* given = std::get_if<ModelBytes>(&source);
-  if (given == nullptr) return FileOf(source);
-  std::string name = given->format.empty() ? "onnx" : given->format;
-  for (const FormatDef* format : registry_->All<FormatDef>()) {
-    if (given->format.empty() && given->bytes.size() >= 8 &&
-        given->bytes.compare(4, 4, format->identifier) == 0)
-      name = format->name;
-  }
-  QMILL_ASSIGN_OR_RETURN(const auto* format, registry_->Find<FormatDef>(name));
-  // In no folder that exists, so that no other file is taken for a part of it.
-  return fs::path("/dev/null") / ("model" + format->extension);
-}
-
-absl::StatusOr<Graph> Workspace::Read(const Source& source) {
-  if (const auto* model = std::get_if<Model>(&source)) {
-    for (const std::string& plugin : model->origin().plugins)
-      QMILL_RETURN_IF_ERROR(plugins_.Load(plugin));
-    return model->graph().CloneFor(*registry_);
-  }
-  if (const auto* graph = std::get_if<const Graph*>(&source)) {
-    QMILL_REQUIRE(*graph != nullptr, "the graph is null");
-    return (*graph)->CloneFor(*registry_);
-  }
-  ReadOptions options = setup_.read;
-  options.warn = callbacks().warn;
-  options.load_plugin = [this](const std::string& name) {
-    return plugins_.LoadByName(name);
-  };
-  options.on_external_data = [this](int64_t bytes) { bytes_read_ += bytes; };
-  QMILL_ASSIGN_OR_RETURN(const fs::path name, NameOf(source));
-  if (const auto* given = std::get_if<ModelBytes>(&source)) {
-    bytes_read_ += std::ssize(given->bytes);
-    return ParseModel({name, given->bytes}, *registry_, options);
-  }
-  QMILL_ASSIGN_OR_RETURN(Graph graph, ReadModel(name, *registry_, options));
-  if (fs::is_regular_file(name)) bytes_read_ += fs::file_size(name);
-  return graph;
-}
-
-absl::StatusOr<Graph> Workspace::ReadToRun(const Source& source) {
-  QMILL_ASSIGN_OR_RETURN(Graph graph, Read(source));
-  QMILL_ASSIGN_OR_RETURN(const fs::path name, NameOf(source));
-  if (setup_.reference || std::holds_alternative<Model>(source) ||
-      ExtensionOf(name) == ".qm" || IsQuantized(graph))
-    return graph;
-  PassContext context{.cancelled = callbacks().cancelled};
-  QMILL_RETURN_IF_ERROR(
-      InSource(RunPass("simplify", graph, context).status(), source));
-  graph.set_history(nullptr);
-  return graph;
-}
-
-absl::StatusOr<LoadedModel> Workspace::Load(absl::StatusOr<Graph> graph) const {
-  QMILL_RETURN_IF_ERROR(graph.status());
-  QMILL_ASSIGN_OR_RETURN(auto executor, setup_.reference
-                                            ? MakeReferenceExecutor(*graph)
-                                            : MakeSession(*graph, threads()));
-  return LoadedModel{*std::move(graph),
-                     Cancellable(std::move(executor), callbacks().cancelled)};
-}
-
-Model Workspace::Keep(Graph graph, const Source& source) const {
+Model Workspace::Keep(std::vector<Graph> entries, const Source& source) const {
   const fs::path file = FileOf(source);
-  return {std::move(graph),
+  return {std::move(entries),
           registry_,
           {file.empty() ? file : fs::absolute(file), plugins_.loaded()}};
 }
@@ -193,8 +132,13 @@ absl::StatusOr<std::shared_ptr<DataSource>> Workspace::OpenAsGiven(
     return qmill::OpenData(*path, graph, options);
   if (const auto* arrays = std::get_if<std::vector<ArraySet>>(&data))
     return OpenArrays(*arrays, graph, options);
-  if (const auto* cluster = std::get_if<Cluster*>(&data); cluster && *cluster)
+  if (const auto* cluster = std::get_if<Cluster*>(&data); cluster && *cluster) {
+    QMILL_REQUIRE(
+        StatesOf(graph).empty(),
+        "a model with states takes streams, which a cluster's data is not; "
+        "give a list with an item for each stream");
     return OpenCluster(**cluster, graph, options, plugins_);
+  }
   const auto* own = std::get_if<DataSource*>(&data);
   return std::shared_ptr<DataSource>(std::shared_ptr<void>(),
                                      own != nullptr ? *own : nullptr);
@@ -205,6 +149,16 @@ absl::StatusOr<std::shared_ptr<DataSource>> Workspace::RequireData(
   QMILL_ASSIGN_OR_RETURN(auto source, OpenData(data, graph, needs_labels));
   QMILL_REQUIRE(source != nullptr, "there is no data");
   return source;
+}
+
+absl::StatusOr<std::shared_ptr<DataSource>> Workspace::OpenCalibration(
+    const Data& data, const Graph& graph) {
+  setup_.data.cuts_tokens = true;
+  QMILL_ASSIGN_OR_RETURN(auto source, OpenData(data, graph));
+  if (source == nullptr || !source->has_streams() || CapacityOf(graph) > 0)
+    return source;
+  QMILL_ASSIGN_OR_RETURN(auto executor, Context(nullptr).make_executor(graph));
+  return WithStates(std::move(source), graph.Clone(), std::move(executor));
 }
 
 PassContext Workspace::Context(DataSource* data) const {

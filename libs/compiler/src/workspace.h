@@ -2,6 +2,7 @@
 #define QMILL_COMPILER_WORKSPACE_H_
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -55,12 +56,28 @@ class Workspace {
   // Those of every built-in pipeline.
   absl::Status LoadBundledPlugins();
 
+  // Reads one entry point, once. A compile then holds one in floats at a time.
+  using EntryReader = std::function<absl::StatusOr<Graph>()>;
+  absl::StatusOr<std::vector<EntryReader>> ListEntries(const Source& source);
+  absl::StatusOr<std::vector<Graph>> ReadEntries(const Source& source);
+  // The first entry point.
   absl::StatusOr<Graph> Read(const Source& source);
-  // The same, simplified for speed if it is a float source model.
-  absl::StatusOr<Graph> ReadToRun(const Source& source);
-  absl::StatusOr<LoadedModel> Load(absl::StatusOr<Graph> graph) const;
+  // Whether it is a source model that the setup's states make a decoder.
+  bool IsDecoder(const Source& source) const;
+  // Statistics are stored for recurrent layers that are unrolled.
+  void UnrollLoops() { setup_.read.keeps_loops = false; }
+
+  // Simplifies an entry point for speed, if it is of a float source model.
+  absl::Status MakeFast(const Source& source, Graph& graph) const;
+  // The first entry point that takes the data, or that is like `other`.
+  absl::StatusOr<Graph> ReadFor(const Source& source, const Data& data);
+  absl::StatusOr<Graph> ReadLike(const Source& source, const Graph& other);
+  // With `as_read`, it keeps all the nodes of its source.
+  absl::StatusOr<LoadedModel> Load(const Source& source,
+                                   absl::StatusOr<Graph> graph,
+                                   bool as_read = false) const;
   // The workspace must load no plugin afterward.
-  Model Keep(Graph graph, const Source& source) const;
+  Model Keep(std::vector<Graph> entries, const Source& source) const;
 
   // Null for no data.
   absl::StatusOr<std::shared_ptr<DataSource>> OpenData(
@@ -68,6 +85,9 @@ class Workspace {
   // The same, but there must be some.
   absl::StatusOr<std::shared_ptr<DataSource>> RequireData(
       const Data& data, const Graph& graph, bool needs_labels = false);
+  // Data for passes, which may read its batches in any order.
+  absl::StatusOr<std::shared_ptr<DataSource>> OpenCalibration(
+      const Data& data, const Graph& graph);
   PassContext Context(DataSource* data) const;
 
   // Of the models read so far, with the files beside them.
@@ -77,6 +97,7 @@ class Workspace {
   explicit Workspace(Setup setup);
   // The path of a file, or one whose extension says what some bytes are.
   absl::StatusOr<std::filesystem::path> NameOf(const Source& source) const;
+  absl::StatusOr<ModelFile> FileFor(const Source& source) const;
   absl::StatusOr<std::shared_ptr<DataSource>> OpenAsGiven(const Data& data,
                                                           const Graph& graph,
                                                           bool needs_labels);

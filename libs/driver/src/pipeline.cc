@@ -17,6 +17,7 @@ constexpr char kSetFlag[] = "--set ";
 // A pipeline file's sections. Each pass is its options, with its name as key.
 struct PipelineText {
   std::string summary;
+  std::string for_decoders;
   std::vector<OptionText> plugins;
   std::vector<OptionText> passes;
 };
@@ -44,6 +45,8 @@ absl::StatusOr<PipelineText> ReadPipeline(const fs::path& path) {
         section.location, ": '", section.key, "' is given twice");
     if (section.key == "description") {
       text.summary = section.scalar;
+    } else if (section.key == "for_decoders") {
+      text.for_decoders = section.scalar;
     } else if (section.key == "plugins") {
       text.plugins =
           section.form == Form::kScalar ? std::vector{section} : section.items;
@@ -55,9 +58,10 @@ absl::StatusOr<PipelineText> ReadPipeline(const fs::path& path) {
                                ReadPassEntry(entry));
       }
     } else {
-      return InContext(UnknownName("section", section.key,
-                                   {"description", "passes", "plugins"}),
-                       section.location);
+      return InContext(
+          UnknownName("section", section.key,
+                      {"description", "for_decoders", "passes", "plugins"}),
+          section.location);
     }
   }
   QMILL_REQUIRE(!text.passes.empty(), path.string(),
@@ -168,6 +172,24 @@ absl::StatusOr<Pipeline> Pipeline::Load(const std::string& name_or_path,
   return made;
 }
 
+absl::StatusOr<std::string> Pipeline::ForDecoders(
+    const std::string& name_or_path, const PluginLoader& plugins) {
+  const Resources pipelines(kPipelines, plugins.prefix());
+  QMILL_ASSIGN_OR_RETURN(const fs::path path, pipelines.Find(name_or_path, {}));
+  QMILL_ASSIGN_OR_RETURN(const PipelineText text, ReadPipeline(path));
+  if (text.for_decoders.empty()) return name_or_path;
+  QMILL_ASSIGN_OR_RETURN(const fs::path other,
+                         pipelines.Find(text.for_decoders, path.parent_path()));
+  return other.string();
+}
+
+bool Pipeline::StoresStatistics() const {
+  return std::ranges::any_of(steps_, [](const Step& step) {
+    return step.pass->name == "calibrate" &&
+           (step.options.Has("load") || step.options.Has("save"));
+  });
+}
+
 absl::StatusOr<Pipeline> Pipeline::FromPasses(
     const std::vector<std::string>& passes, const PluginLoader& plugins,
     const Settings& settings) {
@@ -192,14 +214,19 @@ absl::StatusOr<std::vector<Pipeline::BuiltIn>> Pipeline::ListBuiltIn(
 absl::Status Pipeline::Run(
     Graph& graph, PassContext& context,
     const std::function<void(const Graph&)>& after_pass) const {
-  Graph working = graph.Clone();
+  QMILL_ASSIGN_OR_RETURN(graph, Transform(graph.Clone(), context, after_pass));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Graph> Pipeline::Transform(
+    Graph graph, PassContext& context,
+    const std::function<void(const Graph&)>& after_pass) const {
   for (const Step& step : steps_) {
     QMILL_ASSIGN_OR_RETURN(const bool changed,
-                           RunPass(*step.pass, working, step.options, context));
-    if (changed && after_pass) after_pass(working);
+                           RunPass(*step.pass, graph, step.options, context));
+    if (changed && after_pass) after_pass(graph);
   }
-  graph = std::move(working);
-  return absl::OkStatus();
+  return graph;
 }
 
 }  // namespace qmill

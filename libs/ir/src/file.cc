@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cerrno>
@@ -114,6 +115,20 @@ absl::StatusOr<std::string> ReadFile(const fs::path& path, int64_t max_bytes) {
     }
     return bytes;
   });
+}
+
+absl::StatusOr<Tensor> ViewFile(const fs::path& path) {
+  constexpr int64_t kLargestCopied = 4 << 20;
+  std::error_code error;
+  if (fs::file_size(path, error) > kLargestCopied) return Tensor::MapFile(path);
+  QMILL_ASSIGN_OR_RETURN(const std::string bytes, ReadFile(path));
+  return TensorOfBytes(bytes);
+}
+
+Tensor TensorOfBytes(absl::string_view bytes) {
+  Tensor tensor({ScalarType::kUint8, {std::ssize(bytes)}});
+  std::copy_n(bytes.data(), bytes.size(), tensor.mutable_data<char>());
+  return tensor;
 }
 
 absl::Status WriteFiles(absl::Span<const OutputFile> files) {

@@ -81,6 +81,13 @@ NodeOr DecomposeAt(int depth, const Node& node, GraphBuilder& builder,
   return nullptr;
 }
 
+// What is left of an item once its node has become a tuple of pieces.
+const Node* ItemOfPieces(const Node& node) {
+  if (!node.Is(Structure::kTupleItem) || !node.operand(0).Is(Structure::kTuple))
+    return nullptr;
+  return &node.operand(0).operand(node.Int("index"));
+}
+
 // Most graphs need nothing, and a sweep would copy them to find that out.
 bool HasAny(const Graph& graph, const std::function<bool(const Node&)>& is) {
   bool found = false;
@@ -110,6 +117,7 @@ absl::StatusOr<bool> Legalize(Graph& graph, const NodeCheck& accepts) {
   absl::StatusOr<bool> changed = Rewriter::Apply(
       graph, [&](const Node& node, Rewriter& rewriter) -> NodeOr {
         is_final = false;
+        if (const Node* item = ItemOfPieces(node)) return item;
         if (recording(node).ok()) return nullptr;
         NodeOr pieces = Decomposed(node, rewriter, recording);
         is_stuck = pieces.ok() && *pieces == nullptr;
@@ -125,7 +133,8 @@ absl::StatusOr<bool> LegalizeWherePossible(Graph& graph,
   };
   if (!HasAny(graph, must_open)) return false;
   return Rewriter::Apply(graph, [&](const Node& node, Rewriter& rewriter) {
-    return must_open(node) ? Decomposed(node, rewriter, accepts) : nullptr;
+    return must_open(node) ? Decomposed(node, rewriter, accepts)
+                           : ItemOfPieces(node);
   });
 }
 

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
 
 namespace qmill {
 namespace {
@@ -13,7 +14,10 @@ using Entries = std::map<std::string, std::string>;
 constexpr std::pair<absl::string_view, Entries ModelNotes::*> kMaps[] = {
     {"model.input.", &ModelNotes::input_names},
     {"model.output.", &ModelNotes::output_names},
-    {"model.metadata.", &ModelNotes::metadata}};
+    {"model.metadata.", &ModelNotes::metadata},
+    {"model.dim.", &ModelNotes::dims},
+    {"model.state.", &ModelNotes::states},
+    {"model.bind.", &ModelNotes::bindings}};
 
 }  // namespace
 
@@ -30,6 +34,26 @@ ModelNotes NotesOf(const Graph& graph) {
     }
   }
   return notes;
+}
+
+std::string EntryNameOf(const Graph& graph) {
+  const ModelNotes notes = NotesOf(graph);
+  std::string name = notes.signature;
+  for (const auto& [dim, size] : notes.dims)
+    absl::StrAppend(&name, name.empty() ? "" : " ", dim, "=", size);
+  return name;
+}
+
+std::vector<std::string> KeysOfNodes(const Graph& graph) {
+  std::map<std::string, int> counts;
+  std::vector<std::string> keys;
+  keys.reserve(graph.nodes().size());
+  for (const Node* node : graph.nodes()) {
+    const std::string stem = absl::StrCat(absl::StrJoin(node->sources(), " "),
+                                          " ", node->op().name());
+    keys.push_back(absl::StrCat(stem, " ", counts[stem]++, " "));
+  }
+  return keys;
 }
 
 void AttachNotes(const ModelNotes& notes, Graph& graph) {

@@ -42,7 +42,8 @@ absl::StatusOr<bool> RunPass(const PassDef& pass, Graph& graph,
                              const Options& options, PassContext& context) {
   const auto changed = Guarded([&]() -> absl::StatusOr<bool> {
     if (context.cancelled()) return absl::CancelledError("cancelled");
-    if (graph.history() == nullptr && IsUncalibratedFloat(graph)) {
+    if (context.keeps_history && graph.history() == nullptr &&
+        IsUncalibratedFloat(graph)) {
       graph.set_history(std::make_shared<const PassHistory>(
           PassHistory{std::make_shared<const Graph>(graph.Clone())}));
     }

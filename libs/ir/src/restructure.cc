@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "qmill/ir/model_notes.h"
 #include "qmill/ir/rewriter.h"
 
 namespace qmill {
@@ -61,6 +62,54 @@ absl::StatusOr<Graph> InlineRegions(const Graph& graph) {
                                  graph.output_names()));
   flat.RemoveDeadNodes();
   return flat;
+}
+
+absl::StatusOr<Graph> Rebuild(const Graph& graph, const Edits& edits) {
+  const auto is_nested = [&](const Node* node) {
+    return node->Is(Structure::kRegion) ||
+           (node == &graph.result() && node->type().is_tuple() &&
+            !node->Is(Structure::kTuple));
+  };
+  if (std::ranges::any_of(graph.nodes(), is_nested)) {
+    QMILL_ASSIGN_OR_RETURN(const Graph flat, InlineRegions(graph));
+    return Rebuild(flat, edits);
+  }
+  GraphBuilder builder(graph.registry());
+  for (const Node* node : graph.nodes()) builder.ReserveName(node->name());
+  const Node& result = graph.result();
+  Elements copies(graph.nodes().size());
+  for (const Node* node : graph.nodes()) {
+    if (node == &result && result.Is(Structure::kTuple)) continue;
+    Elements operands = node->operands();
+    for (const Node*& operand : operands) operand = copies[operand->index()];
+    builder.SetSources(node->sources());
+    const NodeOr copy = edits.node
+                            ? edits.node(*node, std::move(operands), builder)
+                            : builder.Copy(*node, std::move(operands));
+    if (!copy.ok()) return InContext(copy.status(), node->Describe());
+    copies[node->index()] = *copy;
+  }
+  builder.SetSources({});
+  NamedNodes outputs;
+  for (const Node* output :
+       result.Is(Structure::kTuple) ? result.operands() : Elements{&result})
+    outputs.emplace_back(graph.OutputName(outputs.size()),
+                         copies[output->index()]);
+  if (edits.outputs) QMILL_RETURN_IF_ERROR(edits.outputs(outputs, builder));
+  Elements results;
+  std::vector<std::string> names;
+  for (auto& [name, output] : outputs) {
+    if (output == nullptr) continue;
+    results.push_back(output);
+    names.push_back(std::move(name));
+  }
+  QMILL_ASSIGN_OR_RETURN(
+      Graph rebuilt,
+      builder.Finish(results.size() == 1 ? results[0] : builder.Tuple(results),
+                     std::move(names)));
+  rebuilt.RemoveDeadNodes();
+  AttachNotes(NotesOf(graph), rebuilt);
+  return rebuilt;
 }
 
 absl::StatusOr<Graph> SelectOutputs(const Graph& graph,

@@ -1,6 +1,12 @@
 #include "qmill/ir/tensor.h"
 
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <cerrno>
+#include <cstdlib>
 #include <cstring>
 #include <new>
 #include <type_traits>
@@ -12,7 +18,12 @@
 namespace qmill {
 namespace {
 
-constexpr std::align_val_t kAlignment{64};
+constexpr size_t kAlignment = 64;
+
+struct Unmap {
+  void operator()(std::byte* data) const { munmap(data, size); }
+  size_t size;
+};
 
 // Calls `visit` with a value of the C++ type that stores `type`.
 template <typename Visitor>
@@ -85,10 +96,12 @@ void ForEachChannelRun(const TensorType& type, Visitor visit) {
 
 Tensor::Tensor(TensorType type)
     : type_(std::move(type)), size_(type_.elements()) {
-  const size_t bytes = type_.bytes() + kTensorSlack;
-  data_.reset(static_cast<std::byte*>(::operator new(bytes, kAlignment)),
-              [](std::byte* data) { ::operator delete(data, kAlignment); });
-  std::memset(data_.get(), 0, bytes);
+  // Pages of a large one then cost nothing until they are written.
+  void* const block = std::calloc(type_.bytes() + kTensorSlack + kAlignment, 1);
+  if (block == nullptr) throw std::bad_alloc();
+  const size_t gap = -reinterpret_cast<uintptr_t>(block) % kAlignment;
+  data_.reset(static_cast<std::byte*>(block) + gap,
+              [block](std::byte*) { std::free(block); });
 }
 
 Tensor::Tensor(TensorType type, std::shared_ptr<std::byte> data)
@@ -97,6 +110,31 @@ Tensor::Tensor(TensorType type, std::shared_ptr<std::byte> data)
 Tensor Tensor::Borrow(TensorType type, const void* data) {
   auto* bytes = static_cast<std::byte*>(const_cast<void*>(data));
   return {std::move(type), {std::shared_ptr<void>(), bytes}};
+}
+
+absl::StatusOr<Tensor> Tensor::MapFile(const std::filesystem::path& path) {
+  std::error_code error;
+  const size_t size = std::filesystem::file_size(path, error);
+  const int file = error ? -1 : open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  void* const data = file < 0
+                         ? MAP_FAILED
+                         : mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file, 0);
+  if (data == MAP_FAILED && !error)
+    error.assign(errno, std::generic_category());
+  if (file >= 0) close(file);
+  if (error) {
+    return absl::Status(
+        absl::ErrnoToStatusCode(error.value()),
+        absl::StrCat(path.string(), ": cannot read: ", error.message()));
+  }
+  return Tensor({ScalarType::kUint8, {static_cast<int64_t>(size)}},
+                {static_cast<std::byte*>(data), Unmap{size}});
+}
+
+void Tensor::Evict() const {
+  if (std::get_deleter<Unmap>(data_) == nullptr) return;
+  const size_t within = reinterpret_cast<uintptr_t>(data()) % getpagesize();
+  madvise(data_.get() - within, within + type_.bytes(), MADV_DONTNEED);
 }
 
 Tensor Tensor::FromFloats(TensorType type, absl::Span<const float> values) {
@@ -184,6 +222,7 @@ void Tensor::AssignInts(absl::Span<const int64_t> values) {
 
 void Tensor::Assign(const Tensor& other) {
   if (other.scalar() == scalar()) {
+    if (other.data() == data()) return;
     std::memmove(mutable_data(), other.data(),
                  std::min(size_, other.size_) * SizeOf(scalar()));
   } else if (IsFloat(other.scalar())) {

@@ -3,17 +3,25 @@
 #include <algorithm>
 #include <cstring>
 
+#include "qmill/ir/model_notes.h"
 #include "qmill/ir/plugin_hook.h"
 #include "qmill/runtime/session.h"
 
 // NOLINTBEGIN(readability-identifier-naming): these are C names.
 struct qmill_model {
+  explicit qmill_model(const qmill::Model& opened) : model(opened) {
+    for (const qmill::Graph& entry : model.entries())
+      entry_names.push_back(EntryNameOf(entry));
+  }
+
   qmill::Model model;
+  std::vector<std::string> entry_names;
 };
 
 struct qmill_session {
   qmill::Model model;
   qmill::Session session;
+  std::string saved_state;
 };
 // NOLINTEND(readability-identifier-naming)
 
@@ -102,29 +110,33 @@ qmill_status Load(const qmill_model_options* options, qmill_model** model,
   });
 }
 
+absl::Status Fill(const std::string& name, const TensorType& type,
+                  qmill_port* out) {
+  QMILL_RETURN_IF_ERROR(CheckGiven(out, "port"));
+  QMILL_RETURN_IF_ERROR(CheckSize(*out));
+  const qmill_port all = {.size = out->size,
+                          .name = name.c_str(),
+                          .type = static_cast<qmill_type>(type.scalar),
+                          .rank = type.shape.size(),
+                          .shape = type.shape.data(),
+                          .elements = static_cast<size_t>(type.elements()),
+                          .bytes = static_cast<size_t>(type.bytes()),
+                          .scale_count = type.quantization.scales.size(),
+                          .scales = type.quantization.scales.data(),
+                          .zero_points = type.quantization.zero_points.data(),
+                          .axis = type.quantization.axis};
+  std::memcpy(out, &all, std::min(out->size, sizeof(all)));
+  return absl::OkStatus();
+}
+
 qmill_status Describe(const qmill_model* model,
                       const std::vector<Port>& (Model::*ports)() const,
                       size_t position, qmill_port* out) {
   return Answer([&]() -> absl::Status {
     QMILL_RETURN_IF_ERROR(CheckGiven(model, "model"));
-    QMILL_RETURN_IF_ERROR(CheckGiven(out, "port"));
-    QMILL_RETURN_IF_ERROR(CheckSize(*out));
     QMILL_ASSIGN_OR_RETURN(const Port* port,
                            PortAt((model->model.*ports)(), position));
-    const TensorType& type = port->type;
-    const qmill_port all = {.size = out->size,
-                            .name = port->name.c_str(),
-                            .type = static_cast<qmill_type>(type.scalar),
-                            .rank = type.shape.size(),
-                            .shape = type.shape.data(),
-                            .elements = static_cast<size_t>(type.elements()),
-                            .bytes = static_cast<size_t>(type.bytes()),
-                            .scale_count = type.quantization.scales.size(),
-                            .scales = type.quantization.scales.data(),
-                            .zero_points = type.quantization.zero_points.data(),
-                            .axis = type.quantization.axis};
-    std::memcpy(out, &all, std::min(out->size, sizeof(all)));
-    return absl::OkStatus();
+    return Fill(port->name, port->type, out);
   });
 }
 
@@ -183,6 +195,26 @@ qmill_status qmill_model_from_bytes(const void* bytes, size_t count,
 
 void qmill_model_free(qmill_model* model) { delete model; }
 
+size_t qmill_model_entry_count(const qmill_model* model) {
+  return model != nullptr ? model->entry_names.size() : 0;
+}
+
+const char* qmill_model_entry_name(const qmill_model* model, size_t position) {
+  return position < qmill_model_entry_count(model)
+             ? model->entry_names[position].c_str()
+             : nullptr;
+}
+
+qmill_status qmill_model_entry(const qmill_model* model, const char* name,
+                               qmill_model** entry) {
+  return qmill::Load(nullptr, entry,
+                     [&](const LoadOptions&) -> absl::StatusOr<Model> {
+                       QMILL_RETURN_IF_ERROR(CheckGiven(model, "model"));
+                       QMILL_RETURN_IF_ERROR(CheckGiven(name, "name"));
+                       return model->model.Entry(name);
+                     });
+}
+
 size_t qmill_model_input_count(const qmill_model* model) {
   return model != nullptr ? model->model.inputs().size() : 0;
 }
@@ -224,7 +256,8 @@ qmill_status qmill_session_open(const qmill_model* model,
         qmill::Session::Open(
             model->model,
             {.threads = known.threads < 0 ? 0 : std::max(known.threads, 1),
-             .isa = known.isa != nullptr ? known.isa : ""}));
+             .isa = known.isa != nullptr ? known.isa : "",
+             .pads = known.pads != 0}));
     *session = new qmill_session{model->model, std::move(opened)};
     return absl::OkStatus();
   });
@@ -245,6 +278,19 @@ qmill_status qmill_session_set_input(qmill_session* session, size_t position,
     QMILL_RETURN_IF_ERROR(qmill::CheckBytes(*port, scalar, bytes));
     return session->session.SetInput(
         position, qmill::Buffer{data, scalar, port->type.shape});
+  });
+}
+
+qmill_status qmill_session_set_shaped_input(qmill_session* session,
+                                            size_t position, qmill_type type,
+                                            const void* data,
+                                            const int64_t* shape, size_t rank) {
+  return Answer([&]() -> absl::Status {
+    QMILL_RETURN_IF_ERROR(CheckOpen(session));
+    if (rank > 0) QMILL_RETURN_IF_ERROR(CheckGiven(shape, "shape"));
+    QMILL_ASSIGN_OR_RETURN(const auto scalar, qmill::ScalarOf(type));
+    return session->session.SetInput(
+        position, qmill::Buffer{data, scalar, {shape, rank}});
   });
 }
 
@@ -276,6 +322,53 @@ qmill_status qmill_session_run(qmill_session* session) {
   });
 }
 
+qmill_status qmill_session_feed(qmill_session* session) {
+  return Answer([&]() -> absl::Status {
+    QMILL_RETURN_IF_ERROR(CheckOpen(session));
+    return session->session.Feed();
+  });
+}
+
+qmill_status qmill_session_reset(qmill_session* session) {
+  return Answer([&]() -> absl::Status {
+    QMILL_RETURN_IF_ERROR(CheckOpen(session));
+    return session->session.Reset();
+  });
+}
+
+qmill_status qmill_session_save_state(qmill_session* session, const void** data,
+                                      size_t* bytes) {
+  return Answer([&]() -> absl::Status {
+    QMILL_RETURN_IF_ERROR(CheckOpen(session));
+    QMILL_RETURN_IF_ERROR(CheckGiven(data, "data"));
+    QMILL_RETURN_IF_ERROR(CheckGiven(bytes, "bytes"));
+    QMILL_ASSIGN_OR_RETURN(session->saved_state, session->session.SaveState());
+    *data = session->saved_state.data();
+    *bytes = session->saved_state.size();
+    return absl::OkStatus();
+  });
+}
+
+qmill_status qmill_session_restore_state(qmill_session* session,
+                                         const void* data, size_t bytes) {
+  return Answer([&]() -> absl::Status {
+    QMILL_RETURN_IF_ERROR(CheckOpen(session));
+    QMILL_RETURN_IF_ERROR(CheckGiven(data, "data"));
+    return session->session.RestoreState(
+        {static_cast<const char*>(data), bytes});
+  });
+}
+
+qmill_status qmill_session_output(const qmill_session* session, size_t position,
+                                  qmill_port* port) {
+  return Answer([&]() -> absl::Status {
+    QMILL_ASSIGN_OR_RETURN(const auto* output,
+                           qmill::OutputAt(session, position));
+    return qmill::Fill(session->model.outputs()[position].name, output->type(),
+                       port);
+  });
+}
+
 qmill_status qmill_session_get_output(const qmill_session* session,
                                       size_t position, qmill_type type,
                                       void* data, size_t bytes) {
@@ -283,7 +376,8 @@ qmill_status qmill_session_get_output(const qmill_session* session,
     QMILL_ASSIGN_OR_RETURN(const auto* output,
                            qmill::OutputAt(session, position));
     QMILL_ASSIGN_OR_RETURN(const auto scalar, qmill::ScalarOf(type));
-    const qmill::Port& port = session->model.outputs()[position];
+    const qmill::Port port{session->model.outputs()[position].name,
+                           output->type()};
     QMILL_REQUIRE(scalar == output->scalar() || type == QMILL_FLOAT32,
                   "output '", port.name, "' is ", NameOf(output->scalar()),
                   ", not ", NameOf(scalar));

@@ -1,24 +1,44 @@
 #include "qmill/runtime/session.h"
 
 #include <algorithm>
+#include <cstring>
 #include <optional>
-#include <ranges>
 #include <utility>
 #include <vector>
 
+#include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
+#include "fitting.h"
 #include "qmill/ir/arithmetic.h"
 #include "shared.h"
 
 namespace qmill {
 namespace {
 
-bool DifferOnlyInOnes(absl::Span<const int64_t> a,
-                      absl::Span<const int64_t> b) {
-  const auto counts = std::views::filter([](int64_t n) { return n != 1; });
-  return std::ranges::equal(a | counts, b | counts);
+// Whether a session can choose between two entry points by shapes alone.
+bool DifferOnlyInSizes(const Graph& a, const Graph& b) {
+  const auto alike = [](const Port& x, const Port& y) {
+    return x.name == y.name && x.type.scalar == y.type.scalar &&
+           x.type.quantization == y.type.quantization;
+  };
+  const auto same = [](const Port& x, const Port& y) {
+    return x.name == y.name && x.type == y.type;
+  };
+  return std::ranges::equal(InputsOf(a), InputsOf(b), alike) &&
+         std::ranges::equal(OutputsOf(a), OutputsOf(b), {}, &Port::name,
+                            &Port::name) &&
+         std::ranges::equal(StatePortsOf(a), StatePortsOf(b), same);
 }
 
-// `given` has the port's shape, and another scalar type.
+// Tells the saved states of one model from another's.
+std::string SignatureOf(const std::vector<Port>& states) {
+  std::string text = "qmill state";
+  for (const Port& state : states)
+    absl::StrAppend(&text, " ", ToString(state.type));
+  return text + "\n";
+}
+
+// `given` has the port's elements, and another scalar type.
 absl::StatusOr<Tensor> Convert(const Tensor& given, const Port& port) {
   const TensorType& type = port.type;
   const bool is_scaled = !type.quantization.empty();
@@ -45,25 +65,101 @@ absl::StatusOr<Tensor> Convert(const Tensor& given, const Port& port) {
 
 struct Session::State {
   Model model;
-  std::unique_ptr<Executor> executor;
-  std::vector<Tensor> inputs;
-  std::vector<bool> is_set;
+  SessionOptions options;
+  UpdatedInputs states;
+  std::vector<EntryRunner> entries;
+  // For a decoder.
+  std::optional<SequenceRunner> sequence;
+  // The ports of the first entry point, in the shapes that were last given.
+  std::vector<Port> ports = model.inputs();
+  std::vector<Tensor> inputs{ports.size()};
+  std::vector<bool> is_set = std::vector<bool>(ports.size());
   // For buffers that cannot be borrowed.
-  std::vector<std::optional<Tensor>> copies;
+  std::vector<std::optional<Tensor>> copies{ports.size()};
+  absl::Span<const Tensor> outputs;
   bool has_run = false;
+
+  absl::Status Start() {
+    for (const Port& state : model.states())
+      states[state.name] = InitialState(state.type);
+    for (const Graph& entry : model.entries()) {
+      if (DifferOnlyInSizes(entry, model.graph()))
+        entries.emplace_back(entry, model.shared_->programs, options, states);
+    }
+    for (const Node* input : model.graph().inputs()) {
+      const auto* capacity = input->Annotation<int64_t>(annotation::kCapacity);
+      if (capacity == nullptr || ports.empty() ||
+          !states.contains(input->name()) ||
+          input->tensor() != TensorType{ScalarType::kInt32, {1}})
+        continue;
+      if (!sequence.emplace(entries, states[input->name()], *capacity)
+               .IsSequence(0))
+        sequence.reset();
+    }
+    // A decoder may only ever be fed, and then run a position at a time.
+    return (sequence ? entries.back() : entries.front())
+        .Prepare(/*only_states=*/false);
+  }
+
+  bool Takes(int64_t position, absl::Span<const int64_t> shape) const {
+    const Shape& first = model.inputs()[position].type.shape;
+    if (sequence && sequence->IsSequence(position)) {
+      const auto each = absl::MakeConstSpan(first).subspan(2);
+      const auto rest =
+          shape.first(shape.size() - std::min(shape.size(), each.size()));
+      return shape.subspan(rest.size()) == each && rest.size() <= 2 &&
+             (rest.size() < 2 || rest[0] == 1) &&
+             (rest.empty() || (rest.back() > 0 && rest.back() <= INT32_MAX));
+    }
+    return std::ranges::any_of(entries, [&](const EntryRunner& entry) {
+      const Shape& port = entry.ports()[position].type.shape;
+      return DifferOnlyInOnes(shape, port) ||
+             (options.pads && CanPad(shape, port));
+    });
+  }
 
   absl::StatusOr<const Port*> PortFor(int64_t position, ScalarType scalar,
                                       absl::Span<const int64_t> shape) {
     QMILL_REQUIRE(position >= 0 && position < std::ssize(inputs),
                   "the model has ", inputs.size(), " inputs, and none at ",
                   position);
-    const Port& port = model.inputs()[position];
+    Port& port = ports[position];
     is_set[position] = false;
-    QMILL_REQUIRE(DifferOnlyInOnes(shape, port.type.shape), "input '",
-                  port.name, "' takes ", NameOf(port.type.scalar),
-                  ToString(port.type.shape), ", but was given ", NameOf(scalar),
-                  ToString(Shape(shape.begin(), shape.end())));
+    if (!Takes(position, shape)) {
+      std::vector<std::string> shapes;
+      for (const EntryRunner& entry : entries)
+        shapes.push_back(ToString(entry.ports()[position].type.shape));
+      shapes.erase(std::unique(shapes.begin(), shapes.end()), shapes.end());
+      return Invalid("input '", port.name, "' takes ", NameOf(port.type.scalar),
+                     absl::StrJoin(shapes, " or "), ", but was given ",
+                     NameOf(scalar),
+                     ToString(Shape(shape.begin(), shape.end())));
+    }
+    const Shape& first = model.inputs()[position].type.shape;
+    if (DifferOnlyInOnes(shape, first)) {
+      port.type.shape = first;
+    } else {
+      port.type.shape.assign(shape.begin(), shape.end());
+      QMILL_RETURN_IF_ERROR(port.type.Validate());
+    }
     return &port;
+  }
+
+  absl::Status Run(bool only_states) {
+    has_run = false;
+    for (size_t i = 0; i < is_set.size(); ++i) {
+      QMILL_REQUIRE(is_set[i], "input '", ports[i].name, "' was not given");
+    }
+    QMILL_REQUIRE(!only_states || !states.empty(),
+                  "the model has no state to feed");
+    QMILL_ASSIGN_OR_RETURN(outputs, Guarded([&] {
+                             return sequence
+                                        ? sequence->Run(inputs, only_states)
+                                        : RunFitting(entries, inputs,
+                                                     options.pads, only_states);
+                           }));
+    has_run = !only_states;
+    return absl::OkStatus();
   }
 
   absl::Status Keep(int64_t position, absl::StatusOr<Tensor> tensor) {
@@ -76,22 +172,8 @@ struct Session::State {
 absl::StatusOr<Session> Session::Open(const Model& model,
                                       const SessionOptions& options) {
   return Guarded([&]() -> absl::StatusOr<Session> {
-    auto state = std::make_unique<State>(State{model});
-    if (options.reference) {
-      state->executor = MakeReferenceExecutor(model.graph());
-    } else {
-      const std::lock_guard lock(model.shared_->mutex);
-      auto& program = model.shared_->programs[options.isa];
-      if (program == nullptr) {
-        QMILL_ASSIGN_OR_RETURN(program,
-                               CompileForHost(model.graph(), options.isa));
-      }
-      QMILL_ASSIGN_OR_RETURN(state->executor,
-                             program->NewSession(options.threads));
-    }
-    state->inputs.resize(model.inputs().size());
-    state->is_set.resize(model.inputs().size());
-    state->copies.resize(model.inputs().size());
+    std::unique_ptr<State> state(new State{model, options});
+    QMILL_RETURN_IF_ERROR(state->Start());
     return Session(std::move(state));
   });
 }
@@ -130,7 +212,7 @@ absl::Status Session::SetInput(int64_t position, const Buffer& buffer) {
       return state_->Keep(position, Tensor::Borrow(type, buffer.data));
     }
     std::optional<Tensor>& copy = state_->copies[position];
-    if (!copy) copy.emplace(type);
+    if (!copy || copy->type() != type) copy.emplace(type);
     // Unlike ranges::copy in g++ 12, this does not go byte by byte.
     std::copy_n(bytes.data(), bytes.size(), copy->mutable_data<char>());
     return state_->Keep(position, *copy);
@@ -167,15 +249,49 @@ void Session::ClearInputs() {
 
 absl::Status Session::Run() {
   QMILL_RETURN_IF_ERROR(CheckOpen());
-  state_->has_run = false;
-  for (size_t i = 0; i < state_->is_set.size(); ++i) {
-    QMILL_REQUIRE(state_->is_set[i], "input '", state_->model.inputs()[i].name,
-                  "' was not given");
-  }
-  QMILL_RETURN_IF_ERROR(
-      Guarded([&] { return state_->executor->Run(state_->inputs); }));
-  state_->has_run = true;
-  return absl::OkStatus();
+  return state_->Run(/*only_states=*/false);
+}
+
+absl::Status Session::Feed() {
+  QMILL_RETURN_IF_ERROR(CheckOpen());
+  return state_->Run(/*only_states=*/true);
+}
+
+absl::Status Session::Reset() {
+  QMILL_RETURN_IF_ERROR(CheckOpen());
+  return Guarded([&] {
+    for (const Port& port : state_->model.states())
+      state_->states[port.name].Assign(InitialState(port.type));
+    return absl::OkStatus();
+  });
+}
+
+absl::StatusOr<std::string> Session::SaveState() const {
+  QMILL_RETURN_IF_ERROR(CheckOpen());
+  return Guarded([&]() -> absl::StatusOr<std::string> {
+    std::string saved = SignatureOf(state_->model.states());
+    for (const Port& port : state_->model.states())
+      absl::StrAppend(&saved, state_->states[port.name].bytes());
+    return saved;
+  });
+}
+
+absl::Status Session::RestoreState(absl::string_view saved) {
+  QMILL_RETURN_IF_ERROR(CheckOpen());
+  return Guarded([&]() -> absl::Status {
+    const std::vector<Port>& ports = state_->model.states();
+    int64_t bytes = 0;
+    for (const Port& port : ports) bytes += port.type.bytes();
+    QMILL_REQUIRE(absl::ConsumePrefix(&saved, SignatureOf(ports)) &&
+                      std::ssize(saved) == bytes,
+                  "these are not the saved states of this model");
+    for (const Port& port : ports) {
+      std::memcpy(state_->states[port.name].mutable_data(), saved.data(),
+                  port.type.bytes());
+      saved.remove_prefix(port.type.bytes());
+    }
+    return absl::OkStatus();
+  });
 }
 
 absl::Status Session::Run(absl::Span<const Tensor> inputs) {
@@ -191,7 +307,7 @@ absl::Status Session::Run(absl::Span<const Tensor> inputs) {
 
 absl::Span<const Tensor> Session::outputs() const {
   if (state_ == nullptr || !state_->has_run) return {};
-  return state_->executor->outputs();
+  return state_->outputs;
 }
 
 absl::StatusOr<Tensor> Session::Output(absl::string_view name) const {

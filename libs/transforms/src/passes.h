@@ -23,6 +23,8 @@ PassDef MixedPrecisionPass();
 PassDef QuantizePass();
 PassDef RecoverPatternsPass();
 PassDef RotatePass();
+PassDef PackCachesPass();
+PassDef PackWeightsPass();
 PassDef ScalesToDepthwisePass();
 PassDef SimplifyPass();
 PassDef SmoothQuantPass();

@@ -57,8 +57,9 @@ absl::Status RegisterTransforms(Registry& registry) {
          {RecoverPatternsPass, CanonicalizePass, CancelTransposesPass,
           FoldBatchNormPass, FuseActivationsPass, SimplifyPass,
           ScalesToDepthwisePass, RotatePass, CalibratePass, EqualizePass,
-          SmoothQuantPass, QuantizePass, MixedPrecisionPass, DropFloatIoPass,
-          HoistRequantizePass, FuseRequantizePass}) {
+          SmoothQuantPass, QuantizePass, MixedPrecisionPass, PackCachesPass,
+          PackWeightsPass, DropFloatIoPass, HoistRequantizePass,
+          FuseRequantizePass}) {
       registrar.Add(make());
     }
     registrar.Add(AbsorbTransposesPass());

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "qmill/ir/states.h"
+
 namespace qmill {
 
 int64_t Peak(absl::Span<const float> values, int64_t sample, int64_t samples) {
@@ -26,11 +28,15 @@ Tensor RowsOf(const Tensor& tensor, const Batch& batch) {
 
 absl::StatusOr<std::vector<Tensor>> InputsFor(const Graph& graph,
                                               const Batch& batch) {
-  QMILL_REQUIRE(graph.inputs().size() == batch.inputs.size(),
-                "the two models have different numbers of inputs");
+  std::vector<TensorType> types;
+  for (const Node* input : graph.inputs())
+    std::ranges::copy(input->type().elements(), std::back_inserter(types));
+  const Ints plain = PlainInputsOf(graph);
+  QMILL_REQUIRE(plain.size() == batch.inputs.size(), "the model has ",
+                plain.size(), " inputs, but was given ", batch.inputs.size());
   std::vector<Tensor> inputs = batch.inputs;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    const TensorType& type = graph.inputs()[i]->tensor();
+    const TensorType& type = types[plain[i]];
     QMILL_REQUIRE(type.elements() == inputs[i].size(), "the two models take ",
                   ToString(inputs[i].shape()), " and ", ToString(type.shape));
     if (type != inputs[i].type()) {
@@ -40,6 +46,13 @@ absl::StatusOr<std::vector<Tensor>> InputsFor(const Graph& graph,
     }
   }
   return inputs;
+}
+
+std::vector<TensorType> PlainOutputTypes(const Graph& graph) {
+  std::vector<TensorType> types;
+  for (const int64_t output : PlainOutputsOf(graph))
+    types.push_back(graph.output_types()[output]);
+  return types;
 }
 
 int64_t CountCorrect(absl::Span<const float> scores, const Batch& batch) {

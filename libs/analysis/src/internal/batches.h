@@ -14,6 +14,9 @@ namespace qmill {
 absl::StatusOr<std::vector<Tensor>> InputsFor(const Graph& graph,
                                               const Batch& batch);
 
+// Those of the outputs that are no state.
+std::vector<TensorType> PlainOutputTypes(const Graph& graph);
+
 // An output's real values, without those of the repeats that fill a batch.
 std::vector<float> RealSamples(const Tensor& output, const Batch& batch);
 

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "internal/batches.h"
+#include "qmill/ir/states.h"
 
 namespace qmill {
 namespace {
@@ -21,9 +22,11 @@ void Append(const OutputRows& rows, OutputRows& all) {
 absl::StatusOr<NamedTensors> Joined(const OutputRows& rows, const Graph& graph,
                                     const Graph& named) {
   NamedTensors tensors;
-  for (size_t o = 0; o < std::min(rows.size(), graph.output_types().size());
+  const Ints plain = PlainOutputsOf(graph);
+  const Ints names = PlainOutputsOf(named);
+  for (size_t o = 0; o < std::min({rows.size(), plain.size(), names.size()});
        ++o) {
-    const TensorType& own = graph.output_types()[o];
+    const TensorType& own = graph.output_types()[plain[o]];
     TensorType type{IsReal(own) ? ScalarType::kFloat32 : own.scalar, own.shape};
     if (type.shape.empty()) type.shape = {1};
     type.shape[0] = 1;
@@ -31,7 +34,7 @@ absl::StatusOr<NamedTensors> Joined(const OutputRows& rows, const Graph& graph,
     QMILL_ASSIGN_OR_RETURN(
         Tensor tensor,
         Tensor::FromBytes(std::move(type), {rows[o].data(), rows[o].size()}));
-    tensors.emplace_back(named.OutputName(o), std::move(tensor));
+    tensors.emplace_back(named.OutputName(names[o]), std::move(tensor));
   }
   return tensors;
 }

@@ -9,6 +9,12 @@
 
 namespace qmill {
 
+// Neighbouring steps of a stream are alike, so this many tell as much as one
+// independent batch.
+inline int64_t StepsPerSample(const DataSource& data) {
+  return data.has_streams() ? 32 : 1;
+}
+
 // Some of the batches of other data.
 class Subset : public DataSource {
  public:
@@ -30,10 +36,12 @@ class Subset : public DataSource {
                          : std::ssize(indices_);
   }
   absl::StatusOr<Batch> Read(int64_t index) override {
-    if (!are_left_out_) return all_.Read(indices_[index]);
-    for (const int64_t gap : indices_) index += gap <= index;
-    return all_.Read(index);
+    QMILL_ASSIGN_OR_RETURN(Batch batch, all_.Read(Source(index)));
+    batch.continues =
+        batch.continues && index > 0 && Source(index - 1) + 1 == Source(index);
+    return batch;
   }
+  bool has_streams() const override { return all_.has_streams(); }
   bool is_remote() const override { return are_left_out_ && all_.is_remote(); }
   absl::Status Spread(const ShardJob& job, const ShardSink& sink) override {
     QMILL_REQUIRE(job.left_out.empty(), "batches are left out twice");
@@ -51,6 +59,12 @@ class Subset : public DataSource {
  private:
   Subset(DataSource& all, Ints indices, bool are_left_out)
       : all_(all), indices_(std::move(indices)), are_left_out_(are_left_out) {}
+
+  int64_t Source(int64_t index) const {
+    if (!are_left_out_) return indices_[index];
+    for (const int64_t gap : indices_) index += gap <= index;
+    return index;
+  }
 
   DataSource& all_;
   Ints indices_;

@@ -15,17 +15,6 @@
 namespace qmill {
 namespace {
 
-// The row of a mask for a row of the scores, which it broadcasts to.
-int64_t RowOfMask(const Shape& mask, const Shape& scores, int64_t row) {
-  int64_t found = 0;
-  for (int64_t back = 2, stride = 1; back <= std::ssize(mask); ++back) {
-    found += row % scores.end()[-back] % mask.end()[-back] * stride;
-    row /= scores.end()[-back];
-    stride *= mask.end()[-back];
-  }
-  return found;
-}
-
 class AttentionKernel : public HostKernel {
  public:
   AttentionKernel(const Node& node, const Simd& simd)
@@ -142,7 +131,7 @@ class AttentionKernel : public HostKernel {
 
   const std::byte* MaskFor(const Tensor& mask, const Tensor& q,
                            int64_t row) const {
-    return mask.data() + RowOfMask(mask.shape(), q.shape(), row) * keys_ *
+    return mask.data() + BroadcastRow(mask.shape(), q.shape(), row) * keys_ *
                              SizeOf(mask.scalar());
   }
 

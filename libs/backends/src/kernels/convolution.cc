@@ -58,22 +58,15 @@ Tensor BiasForQuads(const Node& node, const Filters& filters,
   return bias;
 }
 
-}  // namespace
-
-ConvolutionKernel::ConvolutionKernel(const Node& node, const Filters& filters,
-                                     Packing packing, Convolver convolver,
-                                     const Simd& simd)
-    : convolver_(std::move(convolver)) {
-  convolver_.Plan(
-      node, IsQuads(packing) ? BiasForQuads(node, filters, simd) : filters.bias,
-      filters.largest_sum);
-  packed_ = Tensor({ScalarType::kUint8, {convolver_.packed_bytes()}});
+Tensor Pack(const Filters& filters, Packing packing,
+            const Convolver& convolver) {
+  Tensor packed({ScalarType::kUint8, {convolver.packed_bytes()}});
   const auto pack = [&]<typename T>(const auto* values, T) {
-    convolver_.Pack(
+    convolver.Pack(
         [values, size = filters.size](int64_t f, int64_t i) -> T {
           return values[f * size + i];
         },
-        packed_.mutable_data());
+        packed.mutable_data());
   };
   if (filters.is_float()) {
     pack(filters.floats, float{});
@@ -82,20 +75,41 @@ ConvolutionKernel::ConvolutionKernel(const Node& node, const Filters& filters,
   } else {
     pack(filters.centered.data(), int16_t{});
   }
+  return packed;
+}
+
+}  // namespace
+
+ConvolutionKernel::ConvolutionKernel(const Node& node, const Filters& filters,
+                                     Packing packing, Convolver convolver,
+                                     const Simd& simd, PackedWeights& shared)
+    : convolver_(std::move(convolver)) {
+  convolver_.Plan(
+      node, IsQuads(packing) ? BiasForQuads(node, filters, simd) : filters.bias,
+      filters.largest_sum);
+  const Tensor& weights = *node.operand(1).constant();
+  Ints layout = convolver_.Layout();
+  layout.insert(layout.end(), {static_cast<int64_t>(weights.scalar()),
+                               node.Int("weight_zero_point")});
+  packed_ = shared.Of(weights, std::move(layout),
+                      [&] { return Pack(filters, packing, convolver_); });
+  weights.Evict();
 }
 
 std::unique_ptr<ConvolutionKernel> ConvolutionKernel::Make(
-    const Node& node, const Filters& filters, const Simd& simd) {
+    const Node& node, const Filters& filters, const Simd& simd,
+    PackedWeights& shared) {
   const ConvGeometry geometry = GeometryOf(node);
   const Packing packing = ChoosePacking(node, geometry, filters, simd);
   Convolver convolver(node, geometry, node.Int("input_zero_point"), packing,
                       simd);
   if (!convolver.fits()) return nullptr;
-  return std::make_unique<ConvolutionKernel>(node, filters, packing,
-                                             std::move(convolver), simd);
+  return std::make_unique<ConvolutionKernel>(
+      node, filters, packing, std::move(convolver), simd, shared);
 }
 
-std::unique_ptr<HostKernel> MakeConvolution(const Node& node,
+std::unique_ptr<HostKernel> MakeConvolution(PackedWeights& shared,
+                                            const Node& node,
                                             const Simd& simd) {
   const TensorType& x = node.operand(0).tensor();
   if (!ElementOf(x.scalar) || IsHalfFloat(node.operand(2).scalar()) ||
@@ -110,7 +124,7 @@ std::unique_ptr<HostKernel> MakeConvolution(const Node& node,
     if (auto kernel = MakeWinograd(node, geometry, filters, simd))
       return kernel;
   }
-  return ConvolutionKernel::Make(node, filters, simd);
+  return ConvolutionKernel::Make(node, filters, simd, shared);
 }
 
 }  // namespace qmill

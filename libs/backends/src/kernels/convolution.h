@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "kernels/convolver.h"
+#include "kernels/packed_weights.h"
 
 namespace qmill {
 
@@ -12,15 +13,17 @@ class ConvolutionKernel : public HostKernel {
   // Null if the layer is too large. It keeps nothing of the node.
   static std::unique_ptr<ConvolutionKernel> Make(const Node& node,
                                                  const Filters& filters,
-                                                 const Simd& simd);
+                                                 const Simd& simd,
+                                                 PackedWeights& shared);
 
   ConvolutionKernel(const Node& node, const Filters& filters, Packing packing,
-                    Convolver convolver, const Simd& simd);
+                    Convolver convolver, const Simd& simd,
+                    PackedWeights& shared);
 
   int64_t scratch_bytes() const override { return convolver_.scratch_bytes(); }
   int64_t max_parts() const override { return convolver_.max_parts(); }
   void Run(const KernelCall& call) const override {
-    convolver_.Run(call.inputs[0].data(), packed_.data(),
+    convolver_.Run(call.inputs[0].data(), packed_->data(),
                    call.outputs[0].mutable_data(), call);
   }
 
@@ -28,12 +31,12 @@ class ConvolutionKernel : public HostKernel {
   int64_t panels() const { return convolver_.panels(); }
   void RunPart(const std::byte* x, std::byte* out, Share lines, Share panels,
                std::byte* scratch) const {
-    convolver_.Run(x, packed_.data(), out, lines, panels, scratch);
+    convolver_.Run(x, packed_->data(), out, lines, panels, scratch);
   }
 
  private:
   Convolver convolver_;
-  Tensor packed_;
+  std::shared_ptr<const Tensor> packed_;
 };
 
 }  // namespace qmill

@@ -74,6 +74,21 @@ int64_t Convolver::packed_bytes() const {
   return panels_.back().weight_offset + steps_ * StepBytes(panels_.back());
 }
 
+Ints Convolver::Layout() const {
+  Ints layout = {static_cast<int64_t>(packing_),
+                 simd_.lanes,
+                 geometry_.filters,
+                 geometry_.groups,
+                 geometry_.filter_size(),
+                 geometry_.depth(),
+                 steps_};
+  for (const Phase& phase : phases_)
+    layout.push_back(std::ssize(phase.segments));
+  if (geometry_.is_depthwise())
+    layout.insert(layout.end(), slots_.begin(), slots_.end());
+  return layout;
+}
+
 void Convolver::Plan(const Node& node, const Tensor& bias,
                      int64_t largest_sum) {
   CutPhases();

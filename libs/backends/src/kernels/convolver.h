@@ -34,6 +34,9 @@ class Convolver {
   // Of one plane.
   int64_t packed_bytes() const;
 
+  // After Plan: equal for two convolvers that pack alike.
+  Ints Layout() const;
+
   // `largest_sum` bounds the size of every integer sum, with its bias.
   void Plan(const Node& node, const Tensor& bias, int64_t largest_sum);
 

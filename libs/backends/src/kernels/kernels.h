@@ -13,6 +13,7 @@ namespace qmill {
 
 struct ConvGeometry;
 struct Filters;
+class PackedWeights;
 
 // Each returns null for a node that it does not cover.
 using MakeKernel =
@@ -22,10 +23,14 @@ std::unique_ptr<HostKernel> MakeAttention(const Node& node, const Simd& simd);
 std::unique_ptr<HostKernel> MakeBinary(Arithmetic arithmetic, const Node& node,
                                        const Simd& simd);
 
+std::unique_ptr<HostKernel> MakeCacheAppend(const Node& node, const Simd& simd);
+std::unique_ptr<HostKernel> MakeCacheAttention(const Node& node,
+                                               const Simd& simd);
 std::unique_ptr<HostKernel> MakeClip(const Node& node, const Simd& simd);
 std::unique_ptr<HostKernel> MakeCast(const Node& node, const Simd& simd);
 std::unique_ptr<HostKernel> MakeConcat(const Node& node, const Simd& simd);
-std::unique_ptr<HostKernel> MakeConvolution(const Node& node, const Simd& simd);
+std::unique_ptr<HostKernel> MakeConvolution(PackedWeights& shared,
+                                            const Node& node, const Simd& simd);
 std::unique_ptr<HostKernel> MakeCurve(Curve curve, const Node& node,
                                       const Simd& simd);
 std::unique_ptr<HostKernel> MakeDequantize(const Node& node, const Simd& simd);
@@ -33,13 +38,16 @@ std::unique_ptr<HostKernel> MakeMatmul(const Node& node, const Simd& simd);
 std::unique_ptr<HostKernel> MakeMean(const Node& node, const Simd& simd);
 std::unique_ptr<HostKernel> MakeNorm(bool centers, const Node& node,
                                      const Simd& simd);
+std::unique_ptr<HostKernel> MakePanelDense(const Node& node, const Simd& simd);
 std::unique_ptr<HostKernel> MakePool(Reduction reduction, const Node& node,
                                      const Simd& simd);
 std::unique_ptr<HostKernel> MakeQuantize(const Node& node, const Simd& simd);
 std::unique_ptr<HostKernel> MakeRequantize(const Node& node, const Simd& simd);
 std::unique_ptr<HostKernel> MakeResize(const Node& node, const Simd& simd);
+std::unique_ptr<HostKernel> MakeRotary(const Node& node, const Simd& simd);
 std::unique_ptr<HostKernel> MakeRotate(const Node& node, const Simd& simd);
-std::unique_ptr<HostKernel> MakeRowDense(const Node& node, const Simd& simd);
+std::unique_ptr<HostKernel> MakeRowDense(PackedWeights& shared,
+                                         const Node& node, const Simd& simd);
 std::unique_ptr<HostKernel> MakeShuffle(const Node& node, const Simd& simd);
 std::unique_ptr<HostKernel> MakeSoftmax(const Node& node, const Simd& simd);
 std::unique_ptr<HostKernel> MakeTable(const Node& node, const Simd& simd);
@@ -54,6 +62,17 @@ constexpr int64_t RoundUp(int64_t n, int64_t d) { return DivideUp(n, d) * d; }
 // Less work than a few microseconds' is not worth handing to a thread.
 constexpr int64_t PartsForMacs(int64_t macs) { return macs / 100'000; }
 constexpr int64_t PartsForElements(int64_t count) { return count / 6000; }
+
+// The row of a tensor for a row of the shape that it broadcasts to.
+inline int64_t BroadcastRow(const Shape& own, const Shape& whole, int64_t row) {
+  int64_t found = 0;
+  for (int64_t back = 2, stride = 1; back <= std::ssize(own); ++back) {
+    found += row % whole.end()[-back] % own.end()[-back] * stride;
+    row /= whole.end()[-back];
+    stride *= own.end()[-back];
+  }
+  return found;
+}
 
 // The part of [0, count) that falls to one call.
 struct Share {

@@ -29,7 +29,7 @@ class RowDenseKernel : public HostKernel {
       scales_[f] = node.operand(1).tensor().quantization.scale(f);
   }
 
-  bool Plan(const Node& node) {
+  bool Plan(const Node& node, PackedWeights& shared) {
     const bool is_signed = simd_.quad_element == Element::kInt8;
     const TensorType band{is_signed ? ScalarType::kInt8 : ScalarType::kUint8,
                           {std::min(rows_, kMostRows), depth_}};
@@ -41,7 +41,8 @@ class RowDenseKernel : public HostKernel {
                     builder.Constant(Tensor({ScalarType::kInt32, {filters_}}))},
                    {{"input_zero_point", is_signed ? 0 : 128}});
     if (dense.ok())
-      dense_ = ConvolutionKernel::Make(**dense, Filters(**dense), simd_);
+      dense_ =
+          ConvolutionKernel::Make(**dense, Filters(**dense), simd_, shared);
     return dense_ != nullptr;
   }
 
@@ -98,12 +99,13 @@ class RowDenseKernel : public HostKernel {
 
 }  // namespace
 
-std::unique_ptr<HostKernel> MakeRowDense(const Node& node, const Simd& simd) {
+std::unique_ptr<HostKernel> MakeRowDense(PackedWeights& shared,
+                                         const Node& node, const Simd& simd) {
   if (node.operand(1).constant() == nullptr ||
       node.operand(2).constant() == nullptr)
     return nullptr;
   auto kernel = std::make_unique<RowDenseKernel>(node, simd);
-  return kernel->Plan(node) ? std::move(kernel) : nullptr;
+  return kernel->Plan(node, shared) ? std::move(kernel) : nullptr;
 }
 
 }  // namespace qmill

@@ -6,6 +6,10 @@
 
 #if defined(__aarch64__)
 #include <sys/auxv.h>
+#elif defined(__x86_64__)
+#include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 #endif
 
 // Only targets that the tests cover are compiled. The loops keep vectors in
@@ -46,6 +50,10 @@ namespace hn = hwy::HWY_NAMESPACE;
 #include "kernels/loops/staging-inl.h"
 #include "kernels/loops/wide-inl.h"
 #include "kernels/loops/winograd-inl.h"
+//
+#include "kernels/loops/cache-inl.h"
+#include "kernels/loops/panel-inl.h"
+#include "kernels/loops/tiles-inl.h"
 
 constexpr Simd kTable = {
     .isa = HWY_TARGET == HWY_AVX2   ? "avx2"
@@ -91,6 +99,10 @@ constexpr Simd kTable = {
     .largest_size = LargestSize,
     .round_to_bytes = RoundToBytes,
     .scale_sums = ScaleSums,
+    .scale_panel = ScalePanel,
+    .multiply_row = kMultiplyRowOfSmallQuads,
+    .unpack_panel = UnpackPanel,
+    .attend = Attend,
     .softmax = Softmax,
 };
 
@@ -100,11 +112,18 @@ constexpr Simd WithDotProduct(const char* isa) {
   table.isa = isa;
   table.multiply[static_cast<int>(Packing::kQuads)] =
       MultiplyPanel<Steps, false>;
+  table.multiply_row = MultiplyRow<Steps>;
   return table;
 }
 
 #if HWY_TARGET == HWY_AVX3
 constexpr Simd kVnniTable = WithDotProduct<QuadSteps<false>>("avx512");
+constexpr Simd kAmxTable = [] {
+  Simd table = kVnniTable;
+  table.isa = "amx";
+  table.multiply[static_cast<int>(Packing::kQuads)] = MultiplyPanelInTiles;
+  return table;
+}();
 #elif HWY_TARGET == HWY_AVX2
 constexpr Simd kAvxVnniTable = WithDotProduct<QuadSteps<true>>("vnni");
 constexpr Simd kAvx512VnniTable = WithDotProduct<QuadSteps<false>>("vnni");
@@ -121,6 +140,20 @@ HWY_AFTER_NAMESPACE();
 namespace qmill {
 namespace {
 
+#if HWY_TARGETS & HWY_AVX3
+// Linux gives the tiles only to a process that asks.
+bool MayUseTiles() {
+  constexpr int kRequestPermission = 0x1023;
+  constexpr int kTileData = 18;
+  constexpr unsigned kTilesOfBytes = 3 << 24;
+  unsigned registers[4] = {};
+  __get_cpuid_count(7, 0, &registers[0], &registers[1], &registers[2],
+                    &registers[3]);
+  return (registers[3] & kTilesOfBytes) == kTilesOfBytes &&
+         syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+}
+#endif
+
 std::vector<const Simd*> DetectSimd() {
   std::vector<const Simd*> tables;
 #if HWY_ARCH_X86
@@ -133,8 +166,11 @@ std::vector<const Simd*> DetectSimd() {
 #if HWY_TARGETS & HWY_AVX3
   if (has_avx2 && __builtin_cpu_supports("avx512vnni") &&
       __builtin_cpu_supports("avx512vl") &&
-      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq"))
+      __builtin_cpu_supports("avx512bw") &&
+      __builtin_cpu_supports("avx512dq")) {
+    if (MayUseTiles()) tables.push_back(&N_AVX3::kAmxTable);
     tables.push_back(&N_AVX3::kVnniTable);
+  }
 #endif
 #if HWY_TARGETS & HWY_AVX2
   if (has_avx2) {

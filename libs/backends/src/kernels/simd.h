@@ -193,6 +193,7 @@ struct IntegerArithmetic {
 };
 
 enum class Curve : uint8_t {
+  kNegative,
   kExp,
   kSigmoid,
   kSilu,
@@ -245,6 +246,29 @@ struct ScaledSums {
   const float* bias;
   float min;
   float max;
+};
+
+// One panel of Panels. With 8 bits it has no steps.
+struct StoredPanel {
+  static constexpr int64_t kWidth = 32;
+  static constexpr int64_t kBlock = 32;
+
+  const std::byte* weights;
+  const int8_t* steps;
+  int64_t depth;
+};
+
+// Queries that attend to one head of a cache, which is as CacheLayout says.
+struct CacheQueries {
+  static constexpr int kRows = 4;
+  static constexpr int64_t kBlock = 32;
+
+  const int8_t* head;
+  int64_t size;
+  float scale;
+  const float* queries[kRows];
+  int64_t seen[kRows];
+  float* results[kRows];
 };
 
 // 16 bytes of a result, each picked from one of a few windows of 16 bytes.
@@ -348,6 +372,17 @@ struct Simd {
   void (*round_to_bytes)(const float* in, int64_t size, float factor,
                          std::byte* out);
   void (*scale_sums)(const ScaledSums&, std::byte* sums);
+  // The same from rows of 2 * lanes sums, less the row after the last.
+  void (*scale_panel)(const ScaledSums&, const int32_t* sums, float* out);
+  // The sums of one row. With 8 bits `x` is in `quad_element`. With 4 it is
+  // int8, and `offsets` is -8 times the sum of each block. Null without quads.
+  void (*multiply_row)(const StoredPanel&, const std::byte* x,
+                       const int32_t* offsets, int32_t* sums);
+  // 2 * lanes of its filters, as kQuads takes them.
+  void (*unpack_panel)(const StoredPanel&, int64_t first_filter,
+                       std::byte* quads);
+  // `scratch` has, for each row, the positions and the size in whole blocks.
+  void (*attend)(const CacheQueries&, float* scratch);
   // In place, the softmax of a row times a factor above 0. If the row has only
   // -infinity, each result is `if_hidden`.
   void (*softmax)(float factor, float if_hidden, int64_t size, float* values);

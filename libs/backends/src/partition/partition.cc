@@ -120,7 +120,11 @@ NodeOr ForgetFallback(const Node& node, Rewriter& rewriter) {
 // need not know an operator to run it.
 NodeOr OfferPieces(const Backends& backends, const Node& node,
                    Rewriter& rewriter) {
-  if (node.op().Find<Decompose>() == nullptr) return nullptr;
+  // A loop is smaller and faster on the host than unrolled anywhere.
+  if (node.op().Find<Decompose>() == nullptr ||
+      (node.Is(Structure::kScan) &&
+       FindBackend(backends, kHostBackend) != nullptr))
+    return nullptr;
   const auto takes = [](const ConfiguredBackend& backend, const Node& asked) {
     return backend.def->accepts(asked, backend.options);
   };

@@ -33,6 +33,10 @@ struct Feed {
   // For --mean and --std: the channels, and the elements from one to the next.
   int64_t channels = 0;
   int64_t channel_step = 1;
+  // The elements of a sample, if it is not an equal part of the array.
+  int64_t sample_size = 0;
+  // The samples in a stream, if the array holds several.
+  int64_t stream_size = 0;
 };
 
 absl::Status WrongShape(const Feed& feed, const ModelInput& input) {
@@ -58,6 +62,21 @@ absl::Status WrongShape(const Feed& feed, const ModelInput& input) {
   return Invalid("array '", feed.name, "' has shape ", ToString(given),
                  ", but input '", input.name, "' takes ", ToString(wanted),
                  hint);
+}
+
+absl::Status CutTokens(Feed& feed, const ModelInput& input,
+                       const DataOptions& options) {
+  const Shape& given = feed.array.shape();
+  const int64_t step = input.type.elements();
+  const int64_t row = given.empty() ? 1 : given.back();
+  QMILL_REQUIRE(
+      options.cuts_tokens ? Product(given) >= step : row > 0 && row % step == 0,
+      "array '", feed.name, "' has shape ", ToString(given), ", but input '",
+      input.name, "' takes ", step, " tokens at a time");
+  feed.samples = Product(given) / step;
+  feed.sample_size = step;
+  feed.stream_size = options.cuts_tokens ? 1 : row / step;
+  return absl::OkStatus();
 }
 
 absl::Status CountSamples(Feed& feed, const ModelInput& input) {
@@ -129,10 +148,20 @@ class ArrayFile : public SampleFile {
     const ScalarType type = input.type.scalar;
     const bool is_stored = !IsFloat(type) && array.Holds(type);
     Feed& feed = feeds_.emplace_back(Feed{name, std::move(array), is_stored});
-    QMILL_RETURN_IF_ERROR(CountSamples(feed, input));
-    QMILL_REQUIRE(feed.samples == size() && feed.per_batch == per_batch(),
-                  "array '", name, "' has ", feed.samples, " samples, but '",
-                  feeds_[0].name, "' has ", size());
+    QMILL_RETURN_IF_ERROR(input.takes_tokens ? CutTokens(feed, input, options_)
+                                             : CountSamples(feed, input));
+    QMILL_REQUIRE(!input.is_streamed || feed.per_batch == 1,
+                  "each step of a stream must have the shape ",
+                  ToString(input.type.shape), ", but array '", name, "' has ",
+                  ToString(feed.array.shape()));
+    // One sample, such as a rate, serves all the steps of a stream.
+    const bool is_shared =
+        input.is_streamed && (feed.samples == 1 || size_ == 1);
+    if (feeds_.size() == 1 || is_shared) size_ = std::max(size_, feed.samples);
+    QMILL_REQUIRE(
+        is_shared || (feed.samples == size() && feed.per_batch == per_batch()),
+        "array '", name, "' has ", feed.samples, " samples, but '",
+        feeds_[0].name, "' has ", size());
     const Normalization& normalization = options_.images.normalization;
     if (feeds_.size() > 1 || (normalization.mean == Floats{0} &&
                               normalization.deviation == Floats{1}))
@@ -150,21 +179,25 @@ class ArrayFile : public SampleFile {
     return labels_.Read(std::move(array), size(), options_);
   }
 
-  int64_t size() const override { return feeds_[0].samples; }
+  int64_t size() const override { return size_; }
   int64_t per_batch() const override { return feeds_[0].per_batch; }
 
   absl::StatusOr<Sample> Read(int64_t index) override {
-    Sample sample{.label = labels_.Of(index)};
+    const int64_t stream = feeds_[0].stream_size;
+    Sample sample{.label = labels_.Of(index),
+                  .starts_stream = stream > 0 && index % stream == 0};
     for (Feed& feed : feeds_) {
       QMILL_ASSIGN_OR_RETURN(sample.inputs.emplace_back(),
-                             ValuesOf(feed, index));
+                             ValuesOf(feed, index % feed.samples));
     }
     return sample;
   }
 
  private:
   absl::StatusOr<SampleValues> ValuesOf(Feed& feed, int64_t index) const {
-    const int64_t count = Product(feed.array.shape()) / feed.samples;
+    const int64_t count = feed.sample_size > 0
+                              ? feed.sample_size
+                              : Product(feed.array.shape()) / feed.samples;
     SampleValues values{.are_stored = feed.is_stored};
     if (feed.is_stored && feed.array.Holds(ScalarType::kInt64)) {
       QMILL_ASSIGN_OR_RETURN(values.exact,
@@ -191,6 +224,7 @@ class ArrayFile : public SampleFile {
 
   DataOptions options_;
   std::vector<Feed> feeds_;
+  int64_t size_ = 0;
   Labels labels_;
 };
 
@@ -301,7 +335,8 @@ SampleFileOr OpenNamed(const Arrays& arrays, const ModelInputs& inputs,
     QMILL_REQUIRE(name != names.end(), "no array for input '", inputs[i].name,
                   "'; name one ",
                   absl::StrJoin(NamesFor(inputs[i], i == 0), " or "),
-                  ", or pass --fill ", inputs[i].name, "=VALUE");
+                  ", or pass ", inputs[i].is_streamed ? "--bind " : "--fill ",
+                  inputs[i].name, "=VALUE");
     QMILL_ASSIGN_OR_RETURN(NpyArray array, OpenArray(*name, arrays.at(*name)));
     QMILL_RETURN_IF_ERROR(file->AddFeed(*name, std::move(array), inputs[i]));
     has_labels = has_labels && *name != "y";

@@ -10,6 +10,7 @@
 #include "qmill/ir/arithmetic.h"
 #include "qmill/ir/file.h"
 #include "qmill/ir/model_notes.h"
+#include "qmill/ir/states.h"
 #include "samples.h"
 
 namespace qmill {
@@ -195,6 +196,8 @@ class FileData : public DataSource {
     return (samples_ + per_batch_ - 1) / per_batch_;
   }
 
+  bool has_streams() const override { return inputs_[0].is_streamed; }
+
   absl::StatusOr<Batch> Read(int64_t index) override {
     QMILL_REQUIRE(index >= 0 && index < size(), "there is no batch ", index);
     return Guarded([&] { return ReadBatch(index * per_batch_); });
@@ -219,6 +222,7 @@ class FileData : public DataSource {
     absl::StatusOr<Sample> sample = open_->Read(index - file.first_sample);
     if (!sample.ok()) return InContext(sample.status(), file.path.string());
     if (sample->label < 0) sample->label = file.label;
+    sample->starts_stream |= index == file.first_sample;
     for (const ModelInput& input : inputs_) {
       if (!input.fill) continue;
       // Empty, as ReadBatch fills the input whole.
@@ -241,6 +245,7 @@ class FileData : public DataSource {
       if (slot < batch.samples) {
         QMILL_ASSIGN_OR_RETURN(sample, ReadSample(first + slot));
         batch.labels.push_back(sample.label);
+        batch.continues = has_streams() && !sample.starts_stream;
       }
       for (size_t i = 0; i < inputs_.size(); ++i) {
         if (inputs_[i].fill) {
@@ -273,10 +278,14 @@ absl::StatusOr<std::unique_ptr<DataSource>> OpenFiles(
   std::vector<ModelInput> inputs;
   std::vector<std::string> names;
   ModelNotes notes = NotesOf(graph);
-  for (const Node* input : graph.inputs()) {
+  const std::vector<State> states = StatesOf(graph);
+  for (int64_t i = 0; const Node* input : graph.inputs()) {
+    if (std::ranges::count(states, i++, &State::input) > 0) continue;
     for (const TensorType& type : input->type().elements()) {
       inputs.push_back({input->name(), type, inputs.size(), std::nullopt,
-                        notes.input_names[input->name()]});
+                        notes.input_names[input->name()], !states.empty(),
+                        inputs.empty() && !IsFloat(type.scalar) &&
+                            type.elements() > 0 && CapacityOf(graph) > 0});
       names.push_back(input->name());
     }
   }

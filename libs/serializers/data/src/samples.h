@@ -20,6 +20,10 @@ struct ModelInput {
   std::optional<double> fill;
   // What the model's signature calls it, or empty.
   std::string alias;
+  // Whether samples are the steps of streams, and whether it takes a decoder's
+  // tokens.
+  bool is_streamed = false;
+  bool takes_tokens = false;
 
   // The input's shape with that many samples on axis 0.
   Shape ShapeOf(int64_t samples) const {
@@ -46,6 +50,8 @@ struct SampleValues {
 struct Sample {
   std::vector<SampleValues> inputs;
   int64_t label = -1;
+  // Whether a stream starts here, although its file does not.
+  bool starts_stream = false;
 };
 
 // The samples of one file. Errors leave the naming of the file to the caller.

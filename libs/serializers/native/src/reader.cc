@@ -1,29 +1,29 @@
-#include <zlib.h>
-
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <utility>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "common/flatbuffer_limits.h"
+#include "layout.h"
 #include "qm_generated.h"
 #include "qmill/ir/builder.h"
 #include "qmill/ir/file.h"
+#include "qmill/ir/model_notes.h"
 #include "qmill/serializers/native/native.h"
 #include "qmill/serializers/native/version.h"
 
 namespace qmill {
 namespace {
 
-absl::StatusOr<Tensor> ReadBlob(const qm::Blob& blob, TensorType type) {
-  const auto& bytes = *blob.bytes();
-  if (!blob.nibbles()) {
-    return Tensor::FromBytes(
-        std::move(type),
-        {reinterpret_cast<const char*>(bytes.data()), bytes.size()});
-  }
+constexpr char kDamaged[] =
+    "the file is truncated or damaged; compile the model again";
+
+absl::StatusOr<Tensor> UnpackNibbles(absl::string_view bytes, TensorType type) {
   QMILL_REQUIRE(type.scalar == ScalarType::kInt4 &&
-                    (type.elements() + 1) / 2 == bytes.size(),
+                    (type.elements() + 1) / 2 == std::ssize(bytes),
                 "packed data does not suit ", ToString(type));
   Tensor tensor(std::move(type));
   for (int64_t i = 0; i < tensor.size(); ++i) {
@@ -61,13 +61,15 @@ absl::Status LoadProviders(const qm::Model& model, const Registry& registry,
 
 class Reader {
  public:
-  Reader(const qm::Model& model, const Registry& registry, int64_t file_bytes)
+  Reader(const qm::Model& model, const Registry& registry, int64_t file_bytes,
+         Tensor data)
       : model_(model),
+        data_(std::move(data)),
         registry_(registry),
         file_bytes_(file_bytes),
         blobs_(model.blobs()->size()) {}
 
-  absl::StatusOr<Graph> Read() {
+  absl::StatusOr<std::vector<Graph>> Read() {
     QMILL_REQUIRE(model_.graphs()->size() > 0, "the model has no graph");
     int64_t nodes = 0;
     for (const qm::Graph* stored : *model_.graphs())
@@ -78,7 +80,18 @@ class Reader {
       QMILL_ASSIGN_OR_RETURN(Graph graph, ReadGraph(*stored));
       graphs_.push_back({std::make_shared<Graph>(std::move(graph)), depth_});
     }
-    return std::move(*graphs_.back().graph);
+    Ints indices = Copy<Ints>(model_.entries());
+    if (indices.empty()) indices = {std::ssize(graphs_) - 1};
+    std::vector<Graph> entries;
+    for (const int64_t index : indices) {
+      QMILL_REQUIRE(index < std::ssize(graphs_) &&
+                        graphs_[index].graph != nullptr &&
+                        std::ssize(entries) < kMaxEntryPoints,
+                    "an entry point is not defined");
+      entries.push_back(
+          std::move(*std::exchange(graphs_[index].graph, nullptr)));
+    }
+    return entries;
   }
 
  private:
@@ -142,12 +155,29 @@ class Reader {
     QMILL_ASSIGN_OR_RETURN(TensorType type, ReadType(*stored.type()));
     QMILL_REQUIRE(stored.blob() < blobs_.size(), "a tensor has no data");
     std::optional<Tensor>& blob = blobs_[stored.blob()];
-    if (blob && blob->type().bytes() == type.bytes())
-      return blob->View(std::move(type));
-    const qm::Blob& data = *model_.blobs()->Get(stored.blob());
-    if (!Afford(data.bytes())) return CheckCopies();
-    QMILL_ASSIGN_OR_RETURN(blob, ReadBlob(data, std::move(type)));
-    return *blob;
+    if (!blob || blob->type().bytes() != type.bytes()) {
+      QMILL_ASSIGN_OR_RETURN(
+          blob, ReadBlob(*model_.blobs()->Get(stored.blob()), type));
+      // So that each use need not copy its scales.
+      blob = blob->View({ScalarType::kUint8, {type.bytes()}});
+    }
+    return blob->View(std::move(type));
+  }
+
+  absl::StatusOr<Tensor> ReadBlob(const qm::Blob& blob, TensorType type) {
+    const auto* inside = blob.bytes();
+    const absl::string_view bytes =
+        inside != nullptr
+            ? absl::string_view(reinterpret_cast<const char*>(inside->data()),
+                                inside->size())
+            : data_.bytes().substr(blob.offset(), blob.size());
+    if (inside == nullptr && !blob.nibbles() &&
+        std::ssize(bytes) == type.bytes())
+      return data_.View(std::move(type), blob.offset());
+    copied_bytes_ += std::ssize(bytes);
+    QMILL_RETURN_IF_ERROR(CheckCopies());
+    return blob.nibbles() ? UnpackNibbles(bytes, std::move(type))
+                          : Tensor::FromBytes(std::move(type), bytes);
   }
 
   absl::StatusOr<Attribute> ReadValue(const qm::Attribute& stored) {
@@ -232,6 +262,7 @@ class Reader {
   }
 
   const qm::Model& model_;
+  Tensor data_;
   const Registry& registry_;
   int64_t file_bytes_;
   int64_t copied_bytes_ = 0;
@@ -247,29 +278,116 @@ const Root* VerifiedRoot(const uint8_t* data, size_t size) {
                                               : nullptr;
 }
 
+bool IsZero(absl::string_view bytes) {
+  return bytes.find_first_not_of('\0') == absl::string_view::npos;
+}
+
+// The data of a file whose flatbuffer ends at `head`, with each byte checked.
+absl::StatusOr<Tensor> DataOf(const qm::Model& model, const Tensor& file,
+                              int64_t head) {
+  const int64_t start = Padded(head);
+  const int64_t size = file.size() - start - kTensorSlack;
+  QMILL_REQUIRE(size >= 0 && IsZero(file.bytes().substr(head, start - head)) &&
+                    IsZero(file.bytes().substr(start + size)),
+                kDamaged);
+  const Tensor data = file.View({ScalarType::kUint8, {size}}, start);
+  int64_t next = 0;
+  for (const qm::Blob* blob : *model.blobs()) {
+    if (blob->bytes() != nullptr) continue;
+    QMILL_REQUIRE(std::cmp_equal(blob->offset(), next) &&
+                      std::cmp_less_equal(blob->size(), size) &&
+                      Padded(blob->size()) <= size - next,
+                  kDamaged);
+    const Tensor part =
+        data.View({ScalarType::kUint8, {Padded(blob->size())}}, next);
+    QMILL_REQUIRE(ChecksumOf(part.bytes()) == blob->checksum(),
+                  "the checksum is wrong: ", kDamaged);
+    part.Evict();
+    next += part.size();
+  }
+  QMILL_REQUIRE(next == size, kDamaged);
+  return data;
+}
+
+absl::StatusOr<Graph> ParseOneEntry(const Tensor& file,
+                                    const Registry& registry,
+                                    const ReadOptions& options) {
+  QMILL_ASSIGN_OR_RETURN(std::vector<Graph> entries,
+                         ParseQmEntries(file, registry, options));
+  QMILL_RETURN_IF_ERROR(SelectEntries(options, entries));
+  return std::move(entries[0]);
+}
+
 }  // namespace
 
-absl::StatusOr<Graph> ParseQm(absl::string_view bytes, const Registry& registry,
-                              const ReadOptions& options) {
-  constexpr char kDamaged[] =
-      "the file is truncated or damaged; compile the model again";
-  QMILL_REQUIRE(bytes.size() >= 8 && qm::FileBufferHasIdentifier(bytes.data()),
+absl::StatusOr<std::vector<Graph>> ParseQmEntries(const Tensor& bytes,
+                                                  const Registry& registry,
+                                                  const ReadOptions& options) {
+  const auto* start = bytes.data<uint8_t>();
+  QMILL_REQUIRE(bytes.size() >= 8 && qm::FileBufferHasIdentifier(start),
                 "this is not a .qm file");
-  const auto* file = VerifiedRoot<qm::File>(
-      reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size());
+  const auto* file =
+      VerifiedRoot<qm::File>(start, std::min(bytes.size(), kMaxFileBytes - 1));
   QMILL_REQUIRE(file != nullptr, kDamaged);
-  QMILL_REQUIRE(file->format_version() == kQmFormatVersion, "format version ",
-                file->format_version(),
-                " is unknown; this qmill reads version ", kQmFormatVersion);
+  const uint32_t version = file->format_version();
+  QMILL_REQUIRE(version >= 1 && version <= kQmFormatVersion, "format version ",
+                version, " is unknown; this qmill reads up to version ",
+                kQmFormatVersion);
   const auto& payload = *file->model();
   QMILL_REQUIRE(crc32_z(0, payload.data(), payload.size()) == file->checksum(),
                 "the checksum is wrong: ", kDamaged);
   const auto* model = VerifiedRoot<qm::Model>(payload.data(), payload.size());
   QMILL_REQUIRE(model != nullptr, kDamaged);
-  return Guarded([&]() -> absl::StatusOr<Graph> {
+  return Guarded([&]() -> absl::StatusOr<std::vector<Graph>> {
+    Tensor data;
+    if (version == 1) {
+      QMILL_REQUIRE(std::none_of(model->blobs()->begin(), model->blobs()->end(),
+                                 [](const qm::Blob* blob) {
+                                   return blob->bytes() == nullptr;
+                                 }),
+                    kDamaged);
+    } else {
+      QMILL_ASSIGN_OR_RETURN(
+          data, DataOf(*model, bytes, payload.data() + payload.size() - start));
+    }
     QMILL_RETURN_IF_ERROR(LoadProviders(*model, registry, options));
-    return Reader(*model, registry, std::ssize(bytes)).Read();
+    QMILL_ASSIGN_OR_RETURN(
+        auto entries,
+        Reader(*model, registry, bytes.size(), std::move(data)).Read());
+    bytes.Evict();
+    return entries;
   });
+}
+
+absl::Status SelectEntries(const ReadOptions& options,
+                           std::vector<Graph>& entries) {
+  const std::vector<std::string> signatures =
+      absl::StrSplit(options.signature, ',', absl::SkipEmpty());
+  const bool is_alone = entries.size() == 1;
+  std::vector<std::string> names(entries.size());
+  std::ranges::transform(entries, names.begin(), EntryNameOf);
+  std::erase_if(entries, [&](const Graph& entry) {
+    const ModelNotes notes = NotesOf(entry);
+    const auto differs = [&](const auto& dim) {
+      const auto own = notes.dims.find(dim.first);
+      return own != notes.dims.end() &&
+             std::ranges::none_of(dim.second, [&](int64_t size) {
+               return absl::StrCat(size) == own->second;
+             });
+    };
+    return std::ranges::any_of(options.dims, differs) ||
+           (!is_alone && !signatures.empty() &&
+            std::ranges::count(signatures, notes.signature) == 0);
+  });
+  QMILL_REQUIRE(!entries.empty(), "it has no such entry point, only: ",
+                absl::StrJoin(names, "; "));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Graph> ParseQm(absl::string_view bytes, const Registry& registry,
+                              const ReadOptions& options) {
+  return Guarded(
+      [&] { return ParseOneEntry(TensorOfBytes(bytes), registry, options); });
 }
 
 absl::Status RegisterNative(Registry& registry) {
@@ -281,14 +399,17 @@ absl::Status RegisterNative(Registry& registry) {
         .read =
             [](const ModelFile& file, const ReadOptions& options,
                const Registry& known) {
-              return ParseQm(file.bytes, known, options);
+              return ParseOneEntry(
+                  file.shared ? *file.shared : TensorOfBytes(file.bytes), known,
+                  options);
             },
         .write = [](const Graph& graph,
                     const WriteRequest& request) -> absl::Status {
-          QMILL_ASSIGN_OR_RETURN(const std::string bytes, SerializeQm(graph));
-          return WriteFile(request.path, bytes);
+          QMILL_ASSIGN_OR_RETURN(const QmFile file, QmFile::Of({&graph, 1}));
+          return WriteFileInParts(request.path, std::cref(file));
         },
-        .identifier = qm::FileIdentifier()});
+        .identifier = qm::FileIdentifier(),
+        .shares_bytes = true});
     return absl::OkStatus();
   });
 }

@@ -1,10 +1,9 @@
-#include <zlib.h>
-
 #include <algorithm>
 #include <bit>
 #include <map>
 #include <set>
 
+#include "layout.h"
 #include "qm_generated.h"
 #include "qmill/serializers/native/native.h"
 
@@ -20,10 +19,19 @@ bool FitsIn(const std::vector<Wide>& values) {
   });
 }
 
-std::vector<uint8_t> PackNibbles(absl::string_view elements) {
-  std::vector<uint8_t> packed((elements.size() + 1) / 2);
+absl::string_view Zeros(int64_t count) {
+  static constexpr char kZeros[kTensorSlack] = {};
+  return {kZeros, static_cast<size_t>(count)};
+}
+
+absl::string_view PaddingAfter(absl::string_view bytes) {
+  return Zeros(Padded(std::ssize(bytes)) - std::ssize(bytes));
+}
+
+Tensor PackNibbles(absl::string_view elements) {
+  Tensor packed({ScalarType::kUint8, {(std::ssize(elements) + 1) / 2}});
   for (size_t i = 0; i < elements.size(); ++i) {
-    packed[i / 2] |= (elements[i] & 0xF) << (i % 2 * 4);
+    packed.mutable_data<uint8_t>()[i / 2] |= (elements[i] & 0xF) << (i % 2 * 4);
   }
   return packed;
 }
@@ -32,17 +40,21 @@ std::vector<uint8_t> PackNibbles(absl::string_view elements) {
 // are evaluated would otherwise decide the bytes.
 class Writer {
  public:
-  flatbuffers::FlatBufferBuilder& Write(const Graph& graph) {
-    AddGraph(graph);
+  explicit Writer(QmFile& file) : file_(file) {}
+
+  flatbuffers::FlatBufferBuilder& Write(absl::Span<const Graph> graphs) {
+    std::vector<uint32_t> entries;
+    for (const Graph& graph : graphs) entries.push_back(AddGraph(graph));
     std::vector<Offset<qm::Provider>> providers;
     for (const std::string& owner : owners_) {
       const auto name = Text(owner);
-      const auto version = Text(*graph.registry().VersionOf(owner));
+      const auto version = Text(*graphs[0].registry().VersionOf(owner));
       providers.push_back(qm::CreateProvider(out_, name, version));
     }
     // Else the file could end in padding, whose loss nothing would notice.
     out_.Align(8);
-    out_.Finish(qm::CreateModelDirect(out_, &graphs_, &blobs_, &providers));
+    out_.Finish(
+        qm::CreateModelDirect(out_, &graphs_, &blobs_, &providers, &entries));
     return out_;
   }
 
@@ -96,13 +108,33 @@ class Writer {
     const bool nibbles = tensor.scalar() == ScalarType::kInt4;
     const auto [blob, added] = blob_indices_.try_emplace(
         {bytes.data(), bytes.size(), nibbles}, blobs_.size());
-    if (added) {
-      const auto stored =
-          nibbles ? out_.CreateVector(PackNibbles(bytes))
-                  : out_.CreateVector(tensor.data<uint8_t>(), bytes.size());
-      blobs_.push_back(qm::CreateBlob(out_, stored, nibbles));
-    }
+    if (added)
+      blob->second = AddBlob(nibbles ? PackNibbles(bytes) : tensor, nibbles);
     return qm::CreateTensorValue(out_, AddType(tensor.type()), blob->second);
+  }
+
+  uint32_t AddBlob(const Tensor& tensor, bool nibbles) {
+    // Smaller ones are not worth their padding.
+    constexpr size_t kLeastInData = 512;
+    const absl::string_view bytes = tensor.bytes();
+    const uint32_t checksum =
+        ChecksumOf(PaddingAfter(bytes), ChecksumOf(bytes));
+    auto& alike = contents_[{checksum, nibbles}];
+    for (const auto& [other, index] : alike) {
+      if (other.bytes() == bytes) return index;
+    }
+    alike.emplace_back(tensor, blobs_.size());
+    if (bytes.size() < kLeastInData) {
+      const auto stored =
+          out_.CreateVector(tensor.data<uint8_t>(), bytes.size());
+      blobs_.push_back(qm::CreateBlob(out_, stored, nibbles));
+    } else {
+      blobs_.push_back(
+          qm::CreateBlob(out_, 0, nibbles, file_.size, bytes.size(), checksum));
+      file_.data.push_back(tensor);
+      file_.size += Padded(std::ssize(bytes));
+    }
+    return blobs_.size() - 1;
   }
 
   Offset<qm::TensorType> AddType(const TensorType& type) {
@@ -169,29 +201,24 @@ class Writer {
     return graphs_.size() - 1;
   }
 
+  QmFile& file_;
   flatbuffers::FlatBufferBuilder out_;
   std::vector<Offset<qm::Graph>> graphs_;
   std::vector<Offset<qm::Blob>> blobs_;
   std::map<std::tuple<const char*, size_t, bool>, uint32_t> blob_indices_;
+  std::map<std::pair<uint32_t, bool>, std::vector<std::pair<Tensor, uint32_t>>>
+      contents_;
   std::set<std::string> owners_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::string> SerializeQm(const Graph& graph) {
-  int64_t data_bytes = 0;
-  WalkNodes(graph, [&](const Node& node) {
-    for (const auto& entry : node.spec().attributes) {
-      const auto* tensor = std::get_if<Tensor>(&entry.second);
-      if (tensor != nullptr) data_bytes += tensor->type().bytes();
-    }
-  });
-  // FlatBuffers ends at 2 GiB, and the graph needs room too.
-  QMILL_REQUIRE(data_bytes <= int64_t{1792} << 20,
-                "the constants are over the limit of 1.75 GiB for a .qm file");
-  return Guarded([&]() -> absl::StatusOr<std::string> {
-    Writer writer;
-    const flatbuffers::FlatBufferBuilder& model = writer.Write(graph);
+absl::StatusOr<QmFile> QmFile::Of(absl::Span<const Graph> entries) {
+  QMILL_REQUIRE(!entries.empty(), "the model has no graph");
+  return Guarded([&]() -> absl::StatusOr<QmFile> {
+    QmFile made;
+    Writer writer(made);
+    const flatbuffers::FlatBufferBuilder& model = writer.Write(entries);
     const uint8_t* data = model.GetBufferPointer();
     flatbuffers::FlatBufferBuilder file(model.GetSize() + 64);
     file.ForceVectorAlignment(model.GetSize(), 1, 8);
@@ -199,9 +226,39 @@ absl::StatusOr<std::string> SerializeQm(const Graph& graph) {
     qm::FinishFileBuffer(
         file, qm::CreateFile(file, kQmFormatVersion,
                              crc32_z(0, data, model.GetSize()), bytes));
-    return std::string(reinterpret_cast<const char*>(file.GetBufferPointer()),
-                       file.GetSize());
+    made.head.assign(reinterpret_cast<const char*>(file.GetBufferPointer()),
+                     file.GetSize());
+    made.head.resize(Padded(std::ssize(made.head)));
+    made.size += std::ssize(made.head) + kTensorSlack;
+    return made;
   });
+}
+
+bool QmFile::operator()(const ByteSink& sink) const {
+  return sink(head) &&
+         std::ranges::all_of(data,
+                             [&](const Tensor& blob) {
+                               return sink(blob.bytes()) &&
+                                      sink(PaddingAfter(blob.bytes()));
+                             }) &&
+         sink(Zeros(kTensorSlack));
+}
+
+absl::StatusOr<std::string> QmFile::ToString() const {
+  return Guarded([&]() -> absl::StatusOr<std::string> {
+    std::string all;
+    all.reserve(size);
+    (*this)([&](absl::string_view part) {
+      all.append(part.data(), part.size());
+      return true;
+    });
+    return all;
+  });
+}
+
+absl::StatusOr<std::string> SerializeQm(const Graph& graph) {
+  QMILL_ASSIGN_OR_RETURN(const QmFile file, QmFile::Of({&graph, 1}));
+  return file.ToString();
 }
 
 }  // namespace qmill

@@ -1,11 +1,13 @@
-// RNN, GRU and LSTM, unrolled into matrix products and elementwise operators,
-// so that each step is quantized like any other layer.
+// RNN, GRU and LSTM. A step is matrix products and elementwise operators, which
+// are quantized like any other layers. The steps are a `scan`, or else
+// unrolled.
 
 #include <algorithm>
 #include <array>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
+#include "common/scan_body.h"
 #include "source_node.h"
 
 namespace qmill::onnx_import {
@@ -98,12 +100,14 @@ class Stepper {
     NodeOr projected = node_.Op("matmul", {x, Matrix(kWeights)});
     if (node_.input(kBias) == nullptr) return projected;
     const NodeOr biases = Own(kBias, {2 * gates_ * hidden_});
-    NodeOr recurrent = Gates(biases, gates_, gates_);
-    if (ResetsLast()) {
-      candidate_bias_ = Gates(recurrent, 2);
-      recurrent = node_.Pad(Gates(recurrent, 0, 2), {0}, {hidden_});
-    }
+    const NodeOr recurrent = SplitRecurrentBias(biases);
     return Add(projected, Add(Gates(biases, 0, gates_), recurrent));
+  }
+
+  // In place of Project, for a stepper whose inputs another has projected.
+  void TakeBias() {
+    if (node_.input(kBias) != nullptr)
+      SplitRecurrentBias(Own(kBias, {2 * gates_ * hidden_})).IgnoreError();
   }
 
   State Step(const NodeOr& projected, const State& state) {
@@ -117,6 +121,13 @@ class Stepper {
  private:
   bool ResetsLast() const {
     return cell_ == Cell::kGru && node_.Int("linear_before_reset") != 0;
+  }
+  // Gives the part that can be added to the projection.
+  NodeOr SplitRecurrentBias(const NodeOr& biases) {
+    NodeOr recurrent = Gates(biases, gates_, gates_);
+    if (!ResetsLast()) return recurrent;
+    candidate_bias_ = Gates(recurrent, 2);
+    return node_.Pad(Gates(recurrent, 0, 2), {0}, {hidden_});
   }
   NodeOr Add(const NodeOr& a, const NodeOr& b) {
     return node_.Op("add", {a, b});
@@ -208,20 +219,34 @@ class Stepper {
 
 bool IsBatchFirst(const SourceNode& node) { return node.Int("layout") != 0; }
 
+// Null if each sequence has all the steps of x[steps, batch, size].
+const Node* UnequalLengths(const SourceNode& node, const Node& x) {
+  const Node* lengths = node.input(kLengths);
+  const bool are_whole =
+      lengths != nullptr && lengths->constant() != nullptr &&
+      lengths->constant()->ToInts() == Ints(x.shape()[1], x.shape()[0]);
+  return are_whole ? nullptr : lengths;
+}
+
+bool CanLoop(const SourceNode& node, const Node& x) {
+  const auto is_fixed = [&](size_t i) {
+    return node.input(i) == nullptr || node.input(i)->constant() != nullptr;
+  };
+  return node.extras().keeps_loops && x.shape()[0] > 1 &&
+         x.constant() == nullptr && UnequalLengths(node, x) == nullptr &&
+         is_fixed(kRecurrence) && is_fixed(kBias) && is_fixed(kPeepholes);
+}
+
 // Runs one direction over x[steps, batch, size]. Gives the hidden state of all
 // steps, and then the last states.
-absl::StatusOr<Values> Unroll(SourceNode& node, Stepper& stepper, const Node* x,
+absl::StatusOr<Values> Unroll(SourceNode& node, Stepper stepper, const Node* x,
                               State state, bool backward) {
   const int64_t steps = x->shape()[0];
   const int64_t batch = x->shape()[1];
   QMILL_ASSIGN_OR_RETURN(
       const Node* projected,
       stepper.Project(node.Reshape(x, {steps * batch, x->shape()[2]})));
-  const Node* lengths = node.input(kLengths);
-  if (lengths != nullptr && lengths->constant() != nullptr &&
-      lengths->constant()->ToInts() == Ints(batch, steps)) {
-    lengths = nullptr;
-  }
+  const Node* lengths = UnequalLengths(node, *x);
   Values history(steps);
   for (int64_t i = 0; i < steps; ++i) {
     const int64_t time = backward ? steps - 1 - i : i;
@@ -248,6 +273,32 @@ absl::StatusOr<Values> Unroll(SourceNode& node, Stepper& stepper, const Node* x,
   return results;
 }
 
+// The same as a `scan`.
+absl::StatusOr<Values> Loop(
+    SourceNode& node, const std::function<Stepper(SourceNode&)>& stepper_in,
+    const Node* x, const State& state, bool backward) {
+  const int64_t steps = x->shape()[0];
+  const int64_t batch = x->shape()[1];
+  QMILL_ASSIGN_OR_RETURN(const Node* projected,
+                         stepper_in(node).Project(
+                             node.Reshape(x, {steps * batch, x->shape()[2]})));
+  const auto step = [&](GraphBuilder& body, const State& carried,
+                        const Node* row) -> absl::StatusOr<State> {
+    QMILL_ASSIGN_OR_RETURN(SourceNode inner, node.Within(body));
+    Stepper stepper = stepper_in(inner);
+    stepper.TakeBias();
+    return stepper.Step(row, carried);
+  };
+  QMILL_ASSIGN_OR_RETURN(
+      Values results,
+      BuildRecurrence(node.Reshape(projected, {steps, batch,
+                                               projected->tensor().channels()}),
+                      state, backward, step, node.builder()));
+  QMILL_ASSIGN_OR_RETURN(
+      results[0], node.MoveAxis(results[0], 0, IsBatchFirst(node) ? 1 : 0));
+  return results;
+}
+
 NodeOr Recurrent(Cell cell, SourceNode& node) {
   const std::string way = node.Text("direction", "forward");
   QMILL_REQUIRE(way == "forward" || way == "reverse" || way == "bidirectional",
@@ -259,8 +310,9 @@ NodeOr Recurrent(Cell cell, SourceNode& node) {
   const int64_t state_axis = IsBatchFirst(node) ? 1 : 0;
   QMILL_ASSIGN_OR_RETURN(const Node* x,
                          node.MoveAxis(node.input(0), state_axis, 0));
-  QMILL_REQUIRE(x->shape()[0] <= kMostSteps, "a sequence may have at most ",
-                kMostSteps, " steps; feed a longer one in pieces");
+  QMILL_REQUIRE(x->shape()[0] <= kMostSteps || CanLoop(node, *x),
+                "a sequence may have at most ", kMostSteps,
+                " steps; feed a longer one in pieces");
   QMILL_ASSIGN_OR_RETURN(const std::vector<Activation> activations,
                          ReadActivations(node, cell, directions));
   const size_t per_direction = cell == Cell::kRnn   ? 1
@@ -278,11 +330,15 @@ NodeOr Recurrent(Cell cell, SourceNode& node) {
               ? node.Zeros(state_shape)
               : node.Reshape(node.Slice(given, state_axis, d, 1), state_shape));
     }
-    Stepper stepper(node, cell, d,
-                    absl::MakeSpan(activations).subspan(d * per_direction));
+    const auto stepper_in = [&](SourceNode& where) {
+      return Stepper(where, cell, d,
+                     absl::MakeSpan(activations).subspan(d * per_direction));
+    };
+    const bool backward = d == 1 || way == "reverse";
     QMILL_ASSIGN_OR_RETURN(
         const Values results,
-        Unroll(node, stepper, x, state, d == 1 || way == "reverse"));
+        CanLoop(node, *x) ? Loop(node, stepper_in, x, state, backward)
+                          : Unroll(node, stepper_in(node), x, state, backward));
     for (size_t i = 0; i < results.size(); ++i)
       by_output[i].push_back(results[i]);
   }

@@ -295,7 +295,8 @@ absl::StatusOr<Values> GraphWalker::RunConverter(Scope& scope,
                                                  Values inputs,
                                                  Attributes attributes) {
   NodeExtras extras{.outputs = record.outputs.size(),
-                    .max_detections = options_.max_detections};
+                    .max_detections = options_.max_detections,
+                    .keeps_loops = options_.keeps_loops};
   for (const std::string& name : record.inputs) {
     const auto element = model_.elements.find(name);
     extras.elements.push_back(element != model_.elements.end() ? element->second

@@ -2,9 +2,13 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "decoder.h"
 #include "export/graph_writer.h"
 #include "graph_walker.h"
+#include "linear_layers.h"
 #include "qmill/ir/facets.h"
 #include "qmill/ir/model_notes.h"
 #include "qmill/serializers/onnx/onnx.h"
@@ -26,7 +30,8 @@ Converters AllConverters(const Registry& registry) {
        {AddAttentionConverters, AddControlConverters, AddEinsumConverter,
         AddIndexingConverters, AddMathConverters, AddRecurrentConverters,
         AddReductionConverters, AddResizeConverters, AddShapeConverters,
-        AddSpectrumConverters, AddWindowConverters, AddQuantizedConverters}) {
+        AddSpectrumConverters, AddWindowConverters, AddQuantizedConverters,
+        AddLinearConverter}) {
     add(converters);
   }
   for (const OpDef* op : registry.ops()) {
@@ -47,6 +52,52 @@ Converters AllConverters(const Registry& registry) {
   return converters;
 }
 
+// A symbol, or a sum of symbols and numbers as exporters write them. -1 if any
+// is unknown.
+int64_t SizeOfSymbol(const std::string& symbol,
+                     const std::map<std::string, Ints>& dims) {
+  if (dims.contains(symbol)) return dims.at(symbol)[0];
+  int64_t sum = 0;
+  for (absl::string_view term : absl::StrSplit(symbol, '+')) {
+    term = absl::StripAsciiWhitespace(term);
+    const auto known = dims.find(std::string(term));
+    int32_t number = 0;
+    if (known == dims.end() &&
+        (term == symbol || !absl::SimpleAtoi(term, &number)))
+      return -1;
+    sum += known != dims.end()
+               ? std::min<int64_t>(known->second[0], kMaxTensorBytes)
+               : number;
+  }
+  return sum;
+}
+
+Shape WithDims(const InputRecord& input,
+               const std::map<std::string, Ints>& dims) {
+  Shape shape = *input.shape;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] < 0) shape[axis] = SizeOfSymbol(input.symbols[axis], dims);
+  }
+  return shape;
+}
+
+// The sizes as ModelNotes has them. The model must know each by its name.
+absl::StatusOr<std::map<std::string, std::string>> NoteDims(
+    const SourceModel& model, const ReadOptions& options) {
+  std::vector<std::string> symbols;
+  for (const InputRecord& input : model.inputs)
+    symbols.insert(symbols.end(), input.symbols.begin(), input.symbols.end());
+  symbols.emplace_back(options.capacity > 0 ? kUnnamedSequence : "");
+  std::erase(symbols, "");
+  std::map<std::string, std::string> noted;
+  for (const auto& [name, sizes] : options.dims) {
+    if (std::ranges::count(symbols, name) == 0)
+      return InContext(UnknownName("size", name, symbols), "--dim");
+    noted[name] = absl::StrCat(sizes[0]);
+  }
+  return noted;
+}
+
 absl::StatusOr<Shape> BindShape(const InputRecord& input,
                                 const ReadOptions& options) {
   if (const auto given = options.shapes.find(input.name);
@@ -58,7 +109,7 @@ absl::StatusOr<Shape> BindShape(const InputRecord& input,
   }
   QMILL_REQUIRE(input.shape, "it has no shape; pass --shape ", input.name,
                 "=...");
-  Shape shape = *input.shape;
+  Shape shape = WithDims(input, options.dims);
   if (!shape.empty() && shape[0] < 0) shape[0] = 1;
   std::vector<std::string> sizes;
   std::vector<std::string> unknown;
@@ -71,7 +122,7 @@ absl::StatusOr<Shape> BindShape(const InputRecord& input,
   }
   QMILL_REQUIRE(unknown.empty(), "no size for ", absl::StrJoin(unknown, ", "),
                 "; pass --shape ", input.name, "=", absl::StrJoin(sizes, ","),
-                " with a number for each N");
+                " with a number for each N, or --dim NAME=SIZE");
   return shape;
 }
 
@@ -95,7 +146,7 @@ bool IsBatch(const InputRecord& input, const GraphRecord& graph) {
 void WarnOfBinding(const InputRecord& input, const GraphRecord& graph,
                    const ReadOptions& options) {
   if (options.shapes.contains(input.name) || input.shape->empty() ||
-      input.shape->front() >= 0 || IsBatch(input, graph))
+      WithDims(input, options.dims).front() >= 0 || IsBatch(input, graph))
     return;
   options.warn(absl::StrCat(
       "input '", input.name, "': axis 0 '", input.symbols[0],
@@ -158,18 +209,10 @@ NodeOr AddInput(const InputRecord& input, const ReadOptions& options,
                              TensorType{*input.scalar, std::move(shape)});
 }
 
-absl::StatusOr<Graph> Import(const ModelFile& file, const ReadOptions& options,
-                             const Registry& registry) {
-  QMILL_ASSIGN_OR_RETURN(const SourceModel model, ParseModel(file, options));
-  // A model of custom operators alone need not name the standard set.
-  QMILL_REQUIRE(model.opset == 0 || model.opset >= kFirstOpset, "opset ",
-                model.opset, " is too old; convert the model to opset ",
-                kFirstOpset, " or later");
-  if (model.opset > kLastOpset) {
-    options.warn(absl::StrCat(
-        "opset ", model.opset, " is newer than ", kLastOpset,
-        ", the last that qmill knows; operators may have changed"));
-  }
+absl::StatusOr<Graph> ImportGraph(const SourceModel& model,
+                                  const ReadOptions& options,
+                                  const KnownInputs& known,
+                                  const Registry& registry) {
   std::vector<std::string> outputs =
       options.outputs.empty() ? model.graph.outputs : options.outputs;
   GraphBuilder builder(registry);
@@ -184,6 +227,19 @@ absl::StatusOr<Graph> Import(const ModelFile& file, const ReadOptions& options,
         InContext(placeholder.status(), "input '", input.name, "'"));
     WarnOfBinding(input, model.graph, options);
     inputs[input.name] = *placeholder;
+    // Such an input stays, unread, so that shapes and branches can use its
+    // value.
+    const TensorType& type = (*placeholder)->tensor();
+    if (const auto values = known.find(input.name); values != known.end()) {
+      QMILL_ASSIGN_OR_RETURN(
+          inputs[input.name],
+          builder.Constant(Tensor::FromInts(type, values->second)));
+    } else if (options.bindings.contains(input.name)) {
+      const auto value = BoundValue(type, options.bindings.at(input.name));
+      QMILL_RETURN_IF_ERROR(
+          InContext(value.status(), "input '", input.name, "'"));
+      QMILL_ASSIGN_OR_RETURN(inputs[input.name], builder.Constant(*value));
+    }
   }
   QMILL_ASSIGN_OR_RETURN(Values results,
                          walker.Import(builder, std::move(inputs), outputs));
@@ -195,7 +251,32 @@ absl::StatusOr<Graph> Import(const ModelFile& file, const ReadOptions& options,
                      outputs));
   graph.RemoveDeadNodes();
   QMILL_RETURN_IF_ERROR(RecoverIntegerOperators(graph));
-  AttachNotes({.metadata = model.metadata}, graph);
+  return graph;
+}
+
+absl::StatusOr<Graph> Import(const ModelFile& file, const ReadOptions& options,
+                             const Registry& registry) {
+  QMILL_ASSIGN_OR_RETURN(SourceModel model, ParseModel(file, options));
+  // A model of custom operators alone need not name the standard set.
+  QMILL_REQUIRE(model.opset == 0 || model.opset >= kFirstOpset, "opset ",
+                model.opset, " is too old; convert the model to opset ",
+                kFirstOpset, " or later");
+  if (model.opset > kLastOpset) {
+    options.warn(absl::StrCat(
+        "opset ", model.opset, " is newer than ", kLastOpset,
+        ", the last that qmill knows; operators may have changed"));
+  }
+  // Stored statistics of other models are for the nodes that they had.
+  if (options.capacity > 0) TurnWeightsOnReading(model, registry);
+  ModelNotes notes{.metadata = model.metadata};
+  QMILL_ASSIGN_OR_RETURN(notes.dims, NoteDims(model, options));
+  const auto import = [&](const ReadOptions& sized, const KnownInputs& known) {
+    return ImportGraph(model, sized, known, registry);
+  };
+  QMILL_ASSIGN_OR_RETURN(
+      Graph graph, options.capacity > 0 ? ImportDecoder(model, options, import)
+                                        : import(options, {}));
+  AttachNotes(notes, graph);
   return graph;
 }
 
@@ -209,7 +290,9 @@ absl::Status RegisterOnnx(Registry& registry) {
                             .extension = ".onnx",
                             .read = onnx_import::Import,
                             .write = onnx_export::Export,
-                            .write_options = onnx_export::ExportOptions()});
+                            .write_options = onnx_export::ExportOptions(),
+                            .shares_bytes = true,
+                            .complete = onnx_import::CompleteForDecoder});
     return absl::OkStatus();
   });
 }

@@ -39,7 +39,7 @@ bool AddNodes(CodedInputStream& input, const Descriptor& message,
 
 }  // namespace
 
-int64_t CountNodes(const std::string& model) {
+int64_t CountNodes(absl::string_view model) {
   CodedInputStream input(reinterpret_cast<const uint8_t*>(model.data()),
                          static_cast<int>(model.size()));
   int64_t nodes = 0;

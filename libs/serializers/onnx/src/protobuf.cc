@@ -320,8 +320,16 @@ struct RecordReader {
   GraphRecord ReadGraph(const onnx::GraphProto& graph) const {
     GraphRecord record;
     for (const TensorProto& tensor : graph.initializer()) {
-      record.initializers[tensor.name()] = [*this, &tensor] {
-        return ReadTensor(tensor, external);
+      record.initializers[tensor.name()] =
+          [*this, &tensor, kept = std::make_shared<std::optional<Tensor>>()]()
+          -> absl::StatusOr<Tensor> {
+        if (!*kept) {
+          QMILL_ASSIGN_OR_RETURN(*kept, ReadTensor(tensor, external));
+          // The message is this reader's own, and its copy is not needed now.
+          std::string().swap(
+              *const_cast<TensorProto&>(tensor).mutable_raw_data());
+        }
+        return **kept;
       };
     }
     for (const auto& sparse : graph.sparse_initializer()) {
@@ -391,9 +399,13 @@ absl::StatusOr<ScalarType> StorageTypeOf(int64_t onnx_type) {
 
 absl::StatusOr<SourceModel> ParseModel(const ModelFile& file,
                                        const ReadOptions& options) {
-  QMILL_RETURN_IF_ERROR(CheckNodeCount(CountNodes(file.bytes)));
+  const absl::string_view bytes = file.view();
+  QMILL_REQUIRE(std::ssize(bytes) <= kMaxFileBytes, "the file has ",
+                bytes.size(), " bytes, over the limit of ", kMaxFileBytes);
+  QMILL_RETURN_IF_ERROR(CheckNodeCount(CountNodes(bytes)));
   const auto proto = std::make_shared<onnx::ModelProto>();
-  const bool parsed = proto->ParseFromString(file.bytes);
+  const bool parsed = proto->ParseFromArray(bytes.data(), bytes.size());
+  if (file.shared) file.shared->Evict();
   // A file that is cut between two fields parses, and lacks the later ones.
   QMILL_REQUIRE(parsed && proto->graph().output_size() > 0 &&
                     proto->opset_import_size() > 0,

@@ -14,6 +14,17 @@ SourceNode SourceNode::Inner(int64_t opset, Values inputs,
   return inner;
 }
 
+absl::StatusOr<SourceNode> SourceNode::Within(GraphBuilder& nested) const {
+  SourceNode inner(opset_, Values(inputs_.size()), attributes_, nested);
+  inner.use_ = use_;
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    if (inputs_[i] == nullptr || inputs_[i]->constant() == nullptr) continue;
+    QMILL_ASSIGN_OR_RETURN(inner.inputs_[i],
+                           nested.Constant(*inputs_[i]->constant()));
+  }
+  return inner;
+}
+
 absl::StatusOr<Tensor> SourceNode::ConstantInput(size_t i) const {
   QMILL_REQUIRE(input(i) != nullptr && input(i)->constant() != nullptr,
                 "input ", i, " must be a constant");

@@ -34,6 +34,7 @@ struct NodeExtras {
   // else 0.
   Ints elements;
   int64_t max_detections = 0;
+  bool keeps_loops = false;
 };
 
 // What a converter made of its node's attributes.
@@ -72,6 +73,10 @@ class SourceNode {
 
   // A node that is converted as a part of this one.
   SourceNode Inner(int64_t opset, Values inputs, Attributes attributes);
+
+  // The same node, to build in a nested graph. Only inputs that are constant
+  // come along.
+  absl::StatusOr<SourceNode> Within(GraphBuilder& nested) const;
 
   // Asking for these does not count as reading them.
   const Attributes& attributes() const { return attributes_; }

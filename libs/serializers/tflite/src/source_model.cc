@@ -169,14 +169,20 @@ absl::StatusOr<SourceModel> ReadSubgraph(const schema::Model& model,
   for (int64_t i = 0; i < LengthOf(graph.operators()); ++i) {
     QMILL_ASSIGN_OR_RETURN(
         NodeRecord node, ReadNode(model, *graph.operators()->Get(i), tensors));
-    // One without outputs only sets a variable, whose reader is refused.
-    if (!node.outputs.empty()) source.nodes.push_back(std::move(node));
+    source.nodes.push_back(std::move(node));
   }
   QMILL_ASSIGN_OR_RETURN(source.inputs,
                          ReadIndices(graph.inputs(), 0, tensors));
   QMILL_ASSIGN_OR_RETURN(source.outputs,
                          ReadIndices(graph.outputs(), 0, tensors));
-  QMILL_REQUIRE(!source.outputs.empty(), "its graph has no outputs");
+  source.subgraph = [&model,
+                     file](int64_t index) -> absl::StatusOr<SourceModel> {
+    QMILL_REQUIRE(index >= 0 && index < LengthOf(model.subgraphs()),
+                  "there is no subgraph ", index);
+    QMILL_RETURN_IF_ERROR(
+        CheckSize(model, *model.subgraphs()->Get(index), file));
+    return ReadSubgraph(model, *model.subgraphs()->Get(index), file);
+  };
   return source;
 }
 
@@ -292,7 +298,6 @@ absl::StatusOr<Quantization> TensorRecord::ReadScales() const {
 }
 
 absl::StatusOr<Tensor> TensorRecord::ReadValue() const {
-  QMILL_REQUIRE(!table->is_variable(), "variables are not supported");
   QMILL_REQUIRE(table->sparsity() == nullptr,
                 "sparse weights are not supported");
   QMILL_ASSIGN_OR_RETURN(const TensorType type, ReadType());
@@ -348,6 +353,8 @@ absl::StatusOr<SourceModel> ParseModel(absl::string_view bytes,
   QMILL_RETURN_IF_ERROR(CheckSize(model, graph, bytes));
   absl::StatusOr<SourceModel> source = ReadSubgraph(model, graph, bytes);
   if (!source.ok()) return InContext(source.status(), "the file is damaged");
+  QMILL_REQUIRE(!source->outputs.empty(),
+                "the file is damaged: its graph has no outputs");
   if (signature != nullptr) ReadPortNames(*signature, *source);
   ReadMetadata(model, bytes, options, source->notes);
   return source;

@@ -2,6 +2,7 @@
 #define QMILL_SERIALIZERS_TFLITE_SOURCE_MODEL_H_
 
 #include <cstring>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -45,8 +46,8 @@ struct TensorRecord {
 struct NodeRecord {
   std::string op;  // "CONV_2D", or the name of a custom operator.
   bool is_custom = false;
-  Ints inputs;   // -1 is an input left out.
-  Ints outputs;  // Never empty.
+  Ints inputs;  // -1 is an input left out.
+  Ints outputs;
   const schema::Operator* table;
 
   // The entries of a custom operator's FlexBuffers map.
@@ -59,6 +60,8 @@ struct SourceModel {
   Ints inputs;
   Ints outputs;
   ModelNotes notes;
+  // Another subgraph of the same file.
+  std::function<absl::StatusOr<SourceModel>(int64_t index)> subgraph;
 };
 
 // The subgraph of `options.signature`, or else the default one.

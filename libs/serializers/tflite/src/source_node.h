@@ -33,6 +33,14 @@ class SourceNode {
   SourceNode With(std::vector<const Node*> inputs) const {
     return {model_, record_, std::move(inputs), outputs_, builder_};
   }
+  // A step of this node, which builds in `builder` and gives that type.
+  SourceNode Step(const TensorType& output, GraphBuilder& builder) const {
+    return {model_,
+            record_,
+            {},
+            {{output.scalar, {}, output.quantization}},
+            builder};
+  }
   const TensorRecord& tensor(int64_t index) const {
     return model_.tensors[index];
   }
@@ -118,12 +126,15 @@ struct Converter {
   size_t required_inputs;
   // Gives the node's output, or a tuple of its outputs, for AsOutput.
   std::function<NodeOr(SourceNode&)> convert;
+  // The inputs that are variables. Their new values follow the outputs.
+  Ints updates = {};
 };
 using Converters = std::map<std::string, Converter>;
 
 void AddDetectionConverter(Converters& converters);
 void AddLayerConverters(Converters& converters);
 void AddMathConverters(Converters& converters);
+void AddRecurrentConverters(Converters& converters);
 void AddReductionConverters(Converters& converters);
 void AddShapeConverters(Converters& converters);
 

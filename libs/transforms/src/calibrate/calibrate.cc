@@ -3,7 +3,9 @@
 #include <optional>
 
 #include "calibrate/gather.h"
+#include "calibrate/loops.h"
 #include "calibrate/released_form.h"
+#include "calibrate/shared_ranges.h"
 #include "calibrate/statistics.h"
 #include "passes.h"
 #include "qmill/analysis/counts.h"
@@ -171,6 +173,8 @@ absl::StatusOr<bool> Calibrate(Graph& graph, const Options& options,
   if (is_released)
     QMILL_RETURN_IF_ERROR(CatchUp(*graph.history(), flat, context));
   if (options.Bool("trim_flat_ends")) QMILL_RETURN_IF_ERROR(TrimFlatEnds(flat));
+  QMILL_RETURN_IF_ERROR(CalibrateLoops(flat, options, context));
+  ShareRanges(flat, context);
   graph = std::move(flat);
   return true;
 }

@@ -9,23 +9,12 @@
 
 #include "internal/packing.h"
 #include "internal/parallel.h"
+#include "internal/stream.h"
 
 namespace qmill {
 namespace {
 
 constexpr char kShardTask[] = "calibrate";
-
-// An earlier pass may have given an input the scale that the model came with.
-std::vector<Tensor> InputsFor(const Graph& graph, const Batch& batch) {
-  std::vector<Tensor> inputs = batch.inputs;
-  for (size_t i = 0; i < std::min(inputs.size(), graph.inputs().size()); ++i) {
-    const TensorType& type = graph.inputs()[i]->tensor();
-    if (IsFloat(inputs[i].scalar()) && !type.quantization.empty() &&
-        inputs[i].shape() == type.shape)
-      inputs[i] = Tensor::FromReal(type, inputs[i].ToFloats());
-  }
-  return inputs;
-}
 
 // Adds `Rows` rows of `width` values to a running figure for each column.
 template <int Rows>
@@ -128,15 +117,20 @@ class Gatherer {
       const std::function<void(absl::Span<const ChannelSums>)>& commit) {
     QMILL_ASSIGN_OR_RETURN(
         const auto executors,
-        MakeExecutors(graph_, context_.data->size(), context_));
+        MakeExecutors(graph_,
+                      context_.data->has_streams() ? 1 : context_.data->size(),
+                      context_));
+    std::vector<Stream> streams;
+    streams.reserve(executors.size());
+    for (const auto& executor : executors)
+      streams.emplace_back(graph_, *executor);
     workers_.assign(executors.size(),
                     {.sums = std::vector<ChannelSums>(graph_.nodes().size())});
     QMILL_RETURN_IF_ERROR(ForEachBatch(
         *context_.data, context_.data->size(), std::ssize(workers_),
-        [&](int worker, int64_t, const Batch& batch) {
-          return executors[worker]->Run(
-              InputsFor(graph_, batch),
-              [&](const Node& node, const Tensor& value) {
+        [&](int worker, int64_t index, const Batch& batch) {
+          return streams[worker].Run(
+              batch, index > 0, [&](const Node& node, const Tensor& value) {
                 Observe(node, value, workers_[worker]);
               });
         },

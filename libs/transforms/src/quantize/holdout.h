@@ -16,9 +16,13 @@ struct Holdout {
                     : Subset::Of(all, EveryFourth(all, most_judging))) {}
 
   static Ints EveryFourth(const DataSource& all, int64_t most) {
+    // Of streams it is every fourth stretch, in which a state can drift.
+    const int64_t stretch =
+        all.has_streams() ? std::clamp<int64_t>(all.size() / 16, 1, 128) : 1;
     Ints indices;
-    for (int64_t i = 3; i < all.size() && std::ssize(indices) < most; i += 4)
-      indices.push_back(i);
+    for (int64_t i = 0; i < all.size() && std::ssize(indices) < most; ++i) {
+      if (i / stretch % 4 == 3) indices.push_back(i);
+    }
     return indices;
   }
 

@@ -92,7 +92,29 @@ QMILL_WIDE_VECTORS void AddScaledWide(const float* __restrict from,
   for (int64_t i = 0; i < count; ++i) to[i] += factor * from[i];
 }
 
+QMILL_WIDE_VECTORS void AddWeightedRowsWide(const float* factors,
+                                            const float* rows, int64_t count,
+                                            float* to) {
+  using Lanes = float __attribute__((vector_size(32)));
+  Lanes sums[4];
+  std::memcpy(sums, to, sizeof sums);
+  for (int64_t i = 0; i < count; ++i) {
+#pragma GCC unroll 4
+    for (int64_t part = 0; part < 4; ++part) {
+      Lanes row;
+      std::memcpy(&row, rows + 32 * i + 8 * part, sizeof row);
+      sums[part] += factors[i] * row;
+    }
+  }
+  std::memcpy(to, sums, sizeof sums);
+}
+
 }  // namespace
+
+void AddWeightedRows(const float* factors, const float* rows, int64_t count,
+                     float* to) {
+  AddWeightedRowsWide(factors, rows, count, to);
+}
 
 void AddScaled(const float* from, float factor, int64_t count, float* to) {
   AddScaledWide(from, factor, count, to);

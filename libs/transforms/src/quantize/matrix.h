@@ -39,6 +39,10 @@ Matrix Cholesky(const Matrix& h, double damping);
 void SolveLower(const Matrix& l, Matrix& columns);
 void SolveUpper(const Matrix& l, Matrix& columns);
 
+// Adds to 32 floats so many rows of 32, each times its factor.
+void AddWeightedRows(const float* factors, const float* rows, int64_t count,
+                     float* to);
+
 // to += factor * from
 void AddScaled(const float* from, float factor, int64_t count, float* to);
 

@@ -7,6 +7,7 @@
 #include "passes.h"
 #include "qmill/analysis/counts.h"
 #include "qmill/ir/file.h"
+#include "quantize/entry_points.h"
 #include "quantize/quantize.h"
 #include "quantize/scheme.h"
 #include "quantize/search.h"
@@ -100,6 +101,8 @@ absl::StatusOr<bool> MixPrecisions(Graph& graph, const Options& options,
   QMILL_ASSIGN_OR_RETURN(Raised raised,
                          RaiseLayers(prepared, options, goal, scorer, context));
   QMILL_RETURN_IF_ERROR(Tell(raised, goal, options, context));
+  QMILL_RETURN_IF_ERROR(
+      SetPrecedent(prepared, options, raised.overrides, context));
   graph = std::move(raised.graph);
   return true;
 }
@@ -126,7 +129,7 @@ PassDef MixedPrecisionPass() {
   }
   return {"mixed-precision",
           "Quantizes, and raises the cheapest layers that reach a target",
-          MixPrecisions, std::move(options)};
+          ForEntryPoints(MixPrecisions), std::move(options)};
 }
 
 }  // namespace qmill

@@ -6,6 +6,7 @@
 #include <ranges>
 
 #include "internal/excerpt.h"
+#include "qmill/ir/states.h"
 
 namespace qmill {
 namespace {
@@ -42,6 +43,15 @@ std::string Obstacle(const Node& node, const Scheme& scheme) {
   if (rule != nullptr && rule->kind == Kind::kStayFloat) {
     return "the operator asks for it";
   }
+  if (node.Is(Structure::kScan) && scheme.is_integer()) {
+    const auto is_ranged = [](const Node* input) {
+      return !GivesFloat(*input) ||
+             (input->status() == NodeStatus::kCalibrated && IsFinite(input));
+    };
+    return std::ranges::all_of(node.graph().inputs(), is_ranged)
+               ? ""
+               : "its body has no finite ranges";
+  }
   if (node.type().is_tuple() || node.op().nested_graphs() > 0 ||
       node.op().Has(kConverts) || node.operands().empty() ||
       !GivesFloat(node.operand(0)) ||
@@ -75,17 +85,51 @@ bool JoinsUnlikeRanges(const Node& node, double times) {
          std::ranges::max(widths) >= times * std::ranges::min(widths);
 }
 
+const Node& OutputOf(const Graph& flat, const State& state) {
+  return flat.result().Is(Structure::kTuple)
+             ? flat.result().operand(state.output)
+             : flat.result();
+}
+
+// The nodes through which a state comes back to itself.
+std::vector<const Node*> CycleOf(const Graph& flat, const State& state) {
+  std::vector<bool> follows(flat.nodes().size());
+  std::vector<bool> leads(flat.nodes().size());
+  for (const Node* node : flat.nodes()) {
+    follows[node->index()] =
+        node == flat.inputs()[state.input] ||
+        std::ranges::any_of(node->operands(), [&](const Node* x) -> bool {
+          return follows[x->index()];
+        });
+  }
+  leads[OutputOf(flat, state).index()] = true;
+  std::vector<const Node*> cycle;
+  for (const Node* node : std::views::reverse(flat.nodes())) {
+    if (!leads[node->index()] || !follows[node->index()]) continue;
+    cycle.push_back(node);
+    for (const Node* x : node->operands()) leads[x->index()] = true;
+  }
+  return cycle;
+}
+
 class Planner {
  public:
   Planner(const Graph& graph, Plan& plan)
-      : graph_(graph), plan_(plan), overridden_(graph.nodes().size()) {}
+      : graph_(graph), plan_(plan), states_(StatesOf(graph)) {
+    plan_.nodes.assign(graph_.nodes().size(), {.request = {plan_.base}});
+  }
 
-  absl::Status Run(absl::Span<const Options> overrides) {
-    plan_.nodes.assign(graph_.nodes().size(), {plan_.base});
+  absl::Status Ask(absl::Span<const Options> overrides) {
+    for (const State& state : states_) WidenCycle(state);
     if (!overrides.empty()) IndexNames();
     for (const Options& entry : overrides) {
       QMILL_RETURN_IF_ERROR(Override(entry));
     }
+    return absl::OkStatus();
+  }
+
+  void Decide() {
+    for (NodePlan& node : plan_.nodes) node.scheme = node.request.scheme;
     for (const Node* node : graph_.nodes()) {
       for (const Node* operand : node->operands()) {
         Of(*operand).users.push_back(node);
@@ -95,7 +139,6 @@ class Planner {
     KeepEndingsInFloat();
     KeepIdleMovesInFloat();
     for (const Node* node : graph_.nodes()) ChooseWeights(*node);
-    return absl::OkStatus();
   }
 
  private:
@@ -110,6 +153,31 @@ class Planner {
     Of(node).rule = nullptr;
     Of(node).why_float = std::move(why);
   }
+
+  // Errors in a state that is computed from itself add up over the steps. One
+  // that only delays is copied exactly.
+  void WidenCycle(const State& state) {
+    const std::vector<const Node*> cycle = CycleOf(graph_, state);
+    const auto only_moves = [](const Node* node) {
+      return node->op().Has(kMovesData) || node->operands().empty();
+    };
+    if (plan_.base.activations != ScalarType::kInt8 ||
+        std::ranges::all_of(cycle, only_moves))
+      return;
+    for (const Node* node : cycle) {
+      if (node->op().Find<CountMacs>() == nullptr)
+        Of(*node).request.scheme.activations = ScalarType::kInt16;
+    }
+  }
+
+  bool IsState(const Node& node) const {
+    return std::ranges::any_of(states_, [&](const State& state) {
+      return &node == graph_.inputs()[state.input] ||
+             &node == &OutputOf(graph_, state);
+    });
+  }
+
+  bool IsOverridden(const Node& node) { return Of(node).request.is_overridden; }
 
   void IndexNames() {
     for (const Node* node : graph_.nodes()) {
@@ -135,8 +203,9 @@ class Planner {
       if ((!glob.empty() && !MatchesGlob(*node, glob)) ||
           (!op.empty() && !node->Is(op)))
         continue;
-      QMILL_ASSIGN_OR_RETURN(Of(*node).scheme, Of(*node).scheme.With(entry));
-      overridden_[node->index()] = overridden_[node->index()] || sets_type;
+      Request& request = Of(*node).request;
+      QMILL_ASSIGN_OR_RETURN(request.scheme, request.scheme.With(entry));
+      request.is_overridden |= sets_type;
       matched = true;
     }
     if (matched) return absl::OkStatus();
@@ -152,22 +221,25 @@ class Planner {
   }
 
   void Choose(const Node& node) {
+    if (node.Is(Structure::kTupleItem) && Of(node.operand(0)).rule != nullptr) {
+      Of(node).scheme.activations = kLoopType;
+      return;
+    }
     if (!IsFloatOperator(node)) {
       const bool integer_input =
-          plan_.integer_io && node.Is(Structure::kPlaceholder) &&
-          GivesFloat(node) &&
+          node.Is(Structure::kPlaceholder) && Of(node).scheme.is_integer() &&
+          (plan_.integer_io || IsState(node)) && GivesFloat(node) &&
           node.Annotation<std::string>(annotation::kWhyFloat) == nullptr;
       if (!integer_input) LeaveInFloat(node, "");
       return;
     }
     // Moving data is no reason to change its precision.
-    const bool follows = FollowsItsOperand(node) &&
-                         !overridden_[node.index()] &&
+    const bool follows = FollowsItsOperand(node) && !IsOverridden(node) &&
                          !IsFloat32(node.operand(0));
     const Scheme& own = Of(node).scheme;
     Of(node).ends_finely =
         (own.keeps_type && own.activations == ScalarType::kFloat32) ||
-        (FollowsItsOperand(node) && !overridden_[node.index()] &&
+        (FollowsItsOperand(node) && !IsOverridden(node) &&
          Of(node.operand(0)).ends_finely);
     Adopt(node, Of(follows ? node.operand(0) : node).scheme);
   }
@@ -209,13 +281,14 @@ class Planner {
     std::vector<bool> ends(graph_.nodes().size());
     for (const Node* node : std::views::reverse(graph_.nodes())) {
       ends[node->index()] =
+          !IsState(*node) &&
           std::ranges::all_of(Of(*node).users, [&](const Node* user) {
             return ends[user->index()] &&
                    (user->Is(Structure::kTuple) || user->op().Has(kMovesData));
           });
       const auto* rule = node->op().Find<QuantRule>();
       if (!ends[node->index()] || rule == nullptr || IsFloat32(*node) ||
-          overridden_[node->index()]) {
+          IsOverridden(*node)) {
         continue;
       }
       if (plan_.integer_io) {
@@ -237,7 +310,7 @@ class Planner {
     for (const Node* node : graph_.nodes()) {
       moves_float[node->index()] =
           node->op().Has(kMovesData) && !IsFloat32(*node) &&
-          !overridden_[node->index()] &&
+          !IsOverridden(*node) &&
           std::ranges::any_of(node->operands(), [&](const Node* operand) {
             return GivesFloat(*operand) && operand->constant() == nullptr &&
                    (IsFloat32(*operand) || moves_float[operand->index()]);
@@ -263,8 +336,7 @@ class Planner {
 
   const Graph& graph_;
   Plan& plan_;
-  // Whether an override names its type.
-  std::vector<bool> overridden_;
+  std::vector<State> states_;
   std::vector<const Node*> matchable_;
   std::map<std::string, std::vector<const Node*>> by_name_;
 };
@@ -303,7 +375,19 @@ absl::StatusOr<Plan> Plan::Make(const Graph& graph, const Options& options,
                 "io: integer needs int8 or int16 activations");
   std::vector<Options> all = options.Records("overrides");
   all.insert(all.begin(), overrides.begin(), overrides.end());
-  QMILL_RETURN_IF_ERROR(Planner(graph, plan).Run(all));
+  Planner planner(graph, plan);
+  QMILL_RETURN_IF_ERROR(planner.Ask(all));
+  planner.Decide();
+  return plan;
+}
+
+Plan Plan::Make(const Graph& graph, const Scheme& base, bool integer_io,
+                const std::vector<Request>& requests) {
+  Plan plan{.base = base, .integer_io = integer_io};
+  Planner planner(graph, plan);
+  for (size_t i = 0; i < requests.size(); ++i)
+    plan.nodes[i].request = requests[i];
+  planner.Decide();
   return plan;
 }
 

@@ -10,8 +10,19 @@
 
 namespace qmill {
 
+// That of all in a loop, whose errors add up over its steps.
+inline constexpr ScalarType kLoopType = ScalarType::kInt16;
+
+// What the options ask of a node.
+struct Request {
+  Scheme scheme;
+  // Whether an override names its type.
+  bool is_overridden = false;
+};
+
 struct NodePlan {
   Scheme scheme;
+  Request request;
   // Set for every node that is to be an integer operator.
   const QuantRule* rule = nullptr;
   // Set if the node is built in that form instead.
@@ -37,6 +48,9 @@ struct Plan {
   // The overrides in `options` come after `overrides`, and win.
   static absl::StatusOr<Plan> Make(const Graph& graph, const Options& options,
                                    absl::Span<const Options> overrides = {});
+  // With a request for each node, in place of overrides.
+  static Plan Make(const Graph& graph, const Scheme& base, bool integer_io,
+                   const std::vector<Request>& requests);
   static std::vector<OptionSpec> OverrideSpecs();
   static absl::StatusOr<Options> MakeOverride(
       const std::vector<std::pair<std::string, std::string>>& fields);

@@ -25,6 +25,9 @@ absl::StatusOr<Graph> QuantizeGraph(const Graph& prepared,
 // float layer is left that its author did not choose, or there is no data.
 bool IsWhollyQuantized(const Graph& graph, const PassContext& context);
 
+// This changes no bit, and makes a quantized graph faster to run.
+absl::Status FuseRequantizations(Graph& graph, PassContext& context);
+
 }  // namespace qmill
 
 #endif  // QMILL_TRANSFORMS_QUANTIZE_QUANTIZE_H_

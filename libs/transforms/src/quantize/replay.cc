@@ -5,12 +5,32 @@
 
 #include "internal/excerpt.h"
 #include "internal/parallel.h"
+#include "internal/stream.h"
 #include "qmill/analysis/liveness.h"
 
 namespace qmill {
 
 void Replay::Feed(const Node& input, std::vector<Tensor> batches) {
   held_[&input] = std::move(batches);
+}
+
+absl::Status Replay::FeedInputs(const Graph& graph) {
+  DataSource& data = *context_.data;
+  for (int64_t i = 0; i < batches_; ++i) {
+    // From all over the data, which may be sorted by class.
+    QMILL_ASSIGN_OR_RETURN(const Batch batch,
+                           data.Read(i * data.size() / batches_));
+    QMILL_ASSIGN_OR_RETURN(const std::vector<Tensor> inputs,
+                           StartingInputs(graph, batch));
+    QMILL_REQUIRE(inputs.size() == graph.inputs().size(),
+                  "weights cannot be fitted in a model that takes a tuple");
+    for (size_t n = 0; n < inputs.size(); ++n) {
+      std::vector<Tensor>& held = held_[graph.inputs()[n]];
+      // Caches that start empty are large, and all alike.
+      held.push_back(i > 0 && held[0] == inputs[n] ? held[0] : inputs[n]);
+    }
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Replay::AdvanceTo(absl::Span<const Node* const> wanted) {
@@ -69,22 +89,8 @@ absl::StatusOr<std::unique_ptr<TwinReplay>> TwinReplay::Start(
   const int64_t peak = std::ranges::max(LiveBytes(exact)) + 1;
   const int64_t count =
       std::min({most_batches, context.data->size(), kMostHeldBytes / peak + 1});
-  std::vector<std::vector<Tensor>> inputs(exact.inputs().size());
-  for (int64_t i = 0; i < count; ++i) {
-    // From all over the data, which may be sorted by class.
-    QMILL_ASSIGN_OR_RETURN(
-        const Batch batch,
-        context.data->Read(i * context.data->size() / count));
-    QMILL_RETURN_IF_ERROR(CheckInputs(exact, batch.inputs));
-    QMILL_REQUIRE(batch.inputs.size() == inputs.size(),
-                  "weights cannot be fitted in a model that takes a tuple");
-    for (size_t n = 0; n < inputs.size(); ++n)
-      inputs[n].push_back(batch.inputs[n]);
-  }
   std::unique_ptr<TwinReplay> twins(new TwinReplay(exact, count, context));
-  for (size_t n = 0; n < inputs.size(); ++n) {
-    twins->exact_.Feed(*exact.inputs()[n], std::move(inputs[n]));
-  }
+  QMILL_RETURN_IF_ERROR(twins->exact_.FeedInputs(exact));
   twins->inputs_ = exact.inputs();
   return twins;
 }

@@ -19,6 +19,8 @@ class Replay {
 
   // Gives an input its tensor for each batch.
   void Feed(const Node& input, std::vector<Tensor> batches);
+  // Gives them all theirs, from the context's data.
+  absl::Status FeedInputs(const Graph& graph);
   // Computes these nodes from what is held, and then holds only them.
   absl::Status AdvanceTo(absl::Span<const Node* const> wanted);
   const std::vector<Tensor>& Of(const Node& node) const {

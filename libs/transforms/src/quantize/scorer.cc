@@ -6,7 +6,9 @@
 
 #include "internal/batches.h"
 #include "internal/parallel.h"
+#include "internal/stream.h"
 #include "qmill/analysis/counts.h"
+#include "quantize/quantize.h"
 
 namespace qmill {
 namespace {
@@ -27,6 +29,8 @@ absl::StatusOr<Scorer> Scorer::Make(const Graph& reference,
                                     const Metric& metric) {
   QMILL_REQUIRE(context.data != nullptr && context.data->size() > 0,
                 "it needs data to judge by; pass some with -c");
+  QMILL_REQUIRE(!PlainOutputsOf(reference).empty(),
+                "the model has no output but its states");
   int64_t bytes = 1;
   for (const Node* input : reference.inputs()) bytes += input->tensor().bytes();
   for (const TensorType& type : reference.output_types()) bytes += type.bytes();
@@ -53,7 +57,7 @@ absl::StatusOr<Scorer> Scorer::Make(const Graph& reference,
               RealSamples(output, scorer.batches_[i]));
         }
       }));
-  scorer.signals_.resize(reference.output_types().size());
+  scorer.signals_.resize(PlainOutputsOf(reference).size());
   for (int64_t i = 0; i < count; ++i) {
     const Batch& batch = scorer.batches_[i];
     scorer.labelled_ += std::ranges::count_if(
@@ -70,22 +74,30 @@ absl::StatusOr<Scorer> Scorer::Make(const Graph& reference,
 
 absl::Status Scorer::Run(const Graph& graph, const Ints& batches,
                          const Visit& visit) const {
-  // These change no bit, and make the graph faster to run.
   Graph fused = graph.Clone();
-  for (const char* pass : {"hoist-requantize", "fuse-requantize"}) {
-    QMILL_RETURN_IF_ERROR(RunPass(pass, fused, *context_).status());
+  QMILL_RETURN_IF_ERROR(FuseRequantizations(fused, *context_));
+  // Where each stretch of a stream starts, and then the end.
+  Ints starts;
+  for (int64_t place = 0; place < std::ssize(batches); ++place) {
+    if (place == 0 || !batches_[batches[place]].continues ||
+        batches[place - 1] + 1 != batches[place])
+      starts.push_back(place);
   }
+  const int64_t stretches = std::ssize(starts);
+  starts.push_back(std::ssize(batches));
   QMILL_ASSIGN_OR_RETURN(const auto executors,
-                         MakeExecutors(fused, std::ssize(batches), *context_));
-  return ParallelFor(std::ssize(batches), std::ssize(executors),
-                     [&](int worker, int64_t place) -> absl::Status {
-                       QMILL_ASSIGN_OR_RETURN(
-                           const auto inputs,
-                           InputsFor(fused, batches_[batches[place]]));
-                       QMILL_RETURN_IF_ERROR(executors[worker]->Run(inputs));
-                       visit(place, executors[worker]->outputs());
-                       return absl::OkStatus();
-                     });
+                         MakeExecutors(fused, stretches, *context_));
+  return ParallelFor(
+      stretches, std::ssize(executors),
+      [&](int worker, int64_t i) -> absl::Status {
+        Stream stream(fused, *executors[worker]);
+        for (int64_t place = starts[i]; place < starts[i + 1]; ++place) {
+          QMILL_RETURN_IF_ERROR(
+              stream.Run(batches_[batches[place]], place > starts[i]));
+          visit(place, stream.outputs());
+        }
+        return absl::OkStatus();
+      });
 }
 
 absl::StatusOr<std::vector<Scorer::Result>> Scorer::Compare(

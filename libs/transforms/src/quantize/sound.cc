@@ -8,6 +8,7 @@
 #include "absl/strings/str_format.h"
 #include "qmill/analysis/counts.h"
 #include "qmill/ir/file.h"
+#include "quantize/entry_points.h"
 #include "quantize/holdout.h"
 #include "quantize/quantize.h"
 #include "quantize/scheme.h"
@@ -91,9 +92,11 @@ class Chooser {
     }
 
     QMILL_RETURN_IF_ERROR(Tell(best, rotates));
-    if (!rotates)
-      return QuantizeGraph(prepared, options_, best.overrides, context_);
-    QMILL_ASSIGN_OR_RETURN(const Graph ranged, Ranged(rotated, *context_.data));
+    QMILL_ASSIGN_OR_RETURN(
+        const Graph ranged,
+        rotates ? Ranged(rotated, *context_.data) : prepared.Clone());
+    QMILL_RETURN_IF_ERROR(
+        SetPrecedent(ranged, options_, best.overrides, context_));
     return QuantizeGraph(ranged, options_, best.overrides, context_);
   }
 
@@ -119,7 +122,8 @@ class Chooser {
   }
 
   int64_t Batches(int64_t macs, int64_t fewest, int64_t most) const {
-    return std::clamp(macs / (counts_.macs + 1), fewest, most);
+    return std::clamp(macs / (counts_.macs + 1), fewest,
+                      most * StepsPerSample(*context_.data));
   }
 
   // The graph with the ranges of that data, and prepared to be quantized.
@@ -128,6 +132,7 @@ class Chooser {
     context.data = &data;
     // The first calibration has said it all.
     context.warn = [](absl::string_view) {};
+    context.precedents = nullptr;
     Graph copy = graph.Clone();
     QMILL_RETURN_IF_ERROR(RunPass("calibrate", copy, context).status());
     return PrepareToQuantize(copy);

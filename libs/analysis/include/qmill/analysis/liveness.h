@@ -15,6 +15,8 @@ struct LiveBuffer {
   int64_t last;
   // Set if it is a constant's, which needs no working memory.
   const Tensor* constant;
+  // Set if it is an input's that is updated in place, outside working memory.
+  const Node* updated = nullptr;
 };
 
 struct Liveness {

@@ -8,10 +8,12 @@
 
 namespace qmill {
 
-// Where a tensor lies: in a constant, or else in the arena.
+// Where a tensor lies: in a constant, in an input that is updated in place, or
+// else in the arena.
 struct TensorPlace {
   const Tensor* constant = nullptr;
   int64_t offset = 0;
+  const Node* updated = nullptr;
 };
 
 struct MemoryPlan {
@@ -21,8 +23,8 @@ struct MemoryPlan {
 };
 
 // Lays the graph's tensors out in one arena, reusing the memory of dead ones. A
-// result never overlaps an operand, unless it is a view of it. No live tensor
-// lies in the `slack` bytes after another.
+// result never overlaps an operand, unless it views or updates it. No live
+// tensor lies in the `slack` bytes after another.
 QMILL_API MemoryPlan PlanMemory(const Graph& graph, int64_t alignment = 64,
                                 int64_t slack = 0);
 

@@ -2,6 +2,7 @@
 #define QMILL_BACKENDS_SESSION_H_
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -13,6 +14,10 @@ namespace qmill {
 // The instruction sets that this build and this CPU share, best first. The
 // last is "scalar", which runs each operator's Evaluate facet.
 QMILL_API std::vector<std::string> AvailableIsas();
+
+// The inputs that sessions update in place, such as caches, by name. A run that
+// is given another tensor for one first copies that into it.
+using UpdatedInputs = std::map<std::string, Tensor>;
 
 // A graph with its kernels chosen, weights packed and memory planned. It never
 // changes, so any number of sessions and threads may share it.
@@ -28,6 +33,11 @@ class QMILL_API HostProgram {
   // core.
   virtual absl::StatusOr<std::unique_ptr<Executor>> NewSession(
       int threads) const = 0;
+  // The same, but it uses those among `updated`, and adds the others.
+  virtual absl::StatusOr<std::unique_ptr<Executor>> NewSession(
+      int threads, UpdatedInputs& /*updated*/) const {
+    return NewSession(threads);
+  }
 };
 
 // Regions run inline, without their backends. An empty `isa` means the one in

@@ -110,13 +110,12 @@ HWY_INLINE FloatVector Decay(FloatVector x) {
   const F32 d;
   // Adding this leaves the nearest whole number in the low bits.
   const FloatVector no_fraction = hn::Set(d, 0x1.8p23F);
-  const FloatVector shifted =
-      hn::MulAdd(x, hn::Set(d, 1.44269504F), no_fraction);
+  const FloatVector shifted = Fused(x, hn::Set(d, 1.44269504F), no_fraction);
   const FloatVector rest =
-      hn::MulAdd(shifted - no_fraction, hn::Set(d, -0.693147181F), x);
+      Fused(shifted - no_fraction, hn::Set(d, -0.693147181F), x);
   FloatVector series = hn::Set(d, 0.00829031F);
   for (const float term : {0.0418979F, 0.166676F, 0.4999915F, 0.9999997F, 1.0F})
-    series = hn::MulAdd(series, rest, hn::Set(d, term));
+    series = Fused(series, rest, hn::Set(d, term));
   const IntVector power =
       hn::ShiftLeft<23>(hn::BitCast(I32(), shifted) + hn::Set(I32(), 127));
   return hn::IfThenZeroElse(x < hn::Set(d, -80),
@@ -127,14 +126,20 @@ HWY_INLINE FloatVector Decay(FloatVector x) {
 HWY_INLINE FloatVector NormalShare(FloatVector x) {
   const F32 d;
   const FloatVector one = hn::Set(d, 1);
-  const FloatVector t =
-      one / hn::MulAdd(hn::Abs(x), hn::Set(d, 0.23164189F), one);
+  const FloatVector t = one / Fused(hn::Abs(x), hn::Set(d, 0.23164189F), one);
   FloatVector series = hn::Set(d, 0.5307027145F);
   for (const float term :
        {-0.7265760135F, 0.7107068705F, -0.142248368F, 0.127414796F})
-    series = hn::MulAdd(series, t, hn::Set(d, term));
+    series = Fused(series, t, hn::Set(d, term));
   const FloatVector tail = series * t * Decay(x * x * hn::Set(d, -0.5F));
   return hn::IfThenElse(x < hn::Zero(d), tail, one - tail);
+}
+
+// x times the sigmoid of `gate`, with the same bits on every CPU.
+HWY_INLINE FloatVector Gated(FloatVector x, FloatVector gate) {
+  const FloatVector small = Decay(hn::Neg(hn::Abs(gate)));
+  return hn::IfThenElse(gate < hn::Zero(F32()), x * small, x) /
+         (hn::Set(F32(), 1) + small);
 }
 
 void ApplyCurve(Curve curve, float alpha, float beta, const float* in,
@@ -151,21 +156,23 @@ void ApplyCurve(Curve curve, float alpha, float beta, const float* in,
                       one);
   };
   switch (curve) {
+    case Curve::kNegative:
+      return each([](FloatVector x) HWY_ATTR { return hn::Neg(x); });
     case Curve::kExp:
       return each([](FloatVector x) HWY_ATTR { return Exponential(x); });
     case Curve::kSigmoid:
-    case Curve::kSilu:
       return each([=](FloatVector x) HWY_ATTR {
-        return (curve == Curve::kSilu ? x : one) /
-               (one + Exponential(hn::Neg(x)));
+        return one / (one + Exponential(hn::Neg(x)));
       });
+    case Curve::kSilu:
+      return each([](FloatVector x) HWY_ATTR { return Gated(x, x); });
     case Curve::kGelu:
       return each([](FloatVector x) HWY_ATTR { return x * NormalShare(x); });
     case Curve::kGeluTanh:
       return each([=](FloatVector x) HWY_ATTR {
-        const FloatVector slope = hn::MulAdd(x * x, hn::Set(d, -0.07135481627F),
-                                             hn::Set(d, -1.595769122F));
-        return x / (one + Exponential(x * slope));
+        const FloatVector slope =
+            Fused(x * x, hn::Set(d, 0.07135481627F), hn::Set(d, 1.595769122F));
+        return Gated(x, x * slope);
       });
     case Curve::kHardSigmoid:
       return each(ramp);

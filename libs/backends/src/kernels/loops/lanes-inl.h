@@ -76,6 +76,24 @@ HWY_INLINE void StoreFirst(V lanes, int64_t count, T* to) {
   CopyFew<kAll>(all, count, to);
 }
 
+// a * b + c, rounded once on every CPU. Doubles hold the product exactly.
+HWY_INLINE FloatVector Fused(FloatVector a, FloatVector b, FloatVector c) {
+#if HWY_TARGET == HWY_SSE4
+  const hn::Half<F32> half;
+  const auto part = [&](auto of) HWY_ATTR {
+    const auto wide = [&](FloatVector x)
+                          HWY_ATTR { return hn::PromoteTo(F64(), of(x)); };
+    return hn::DemoteTo(half, wide(a) * wide(b) + wide(c));
+  };
+  return hn::Combine(
+      F32(),
+      part([&](FloatVector x) HWY_ATTR { return hn::UpperHalf(half, x); }),
+      part([&](FloatVector x) HWY_ATTR { return hn::LowerHalf(half, x); }));
+#else
+  return hn::MulAdd(a, b, c);
+#endif
+}
+
 // Keeps NaN, as std::clamp does.
 HWY_INLINE FloatVector ClipFloats(FloatVector x, FloatVector min,
                                   FloatVector max) {

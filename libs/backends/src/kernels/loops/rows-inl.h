@@ -58,8 +58,8 @@ void ScaleSums(const ScaledSums& shared, std::byte* sums) {
       if (count < kLanes) std::memcpy(few, at, 4 * count);
       const IntVector sum =
           count < kLanes ? hn::LoadU(I32(), few) : LoadBytes(I32(), at);
-      const FloatVector y = hn::MulAdd(hn::ConvertTo(d, sum) * scale,
-                                       hn::Set(d, how.steps[row]), bias);
+      const FloatVector y =
+          hn::ConvertTo(d, sum) * scale * hn::Set(d, how.steps[row]) + bias;
       StoreFirst(ClipFloats(y, hn::Set(d, how.min), hn::Set(d, how.max)), count,
                  reinterpret_cast<float*>(at));
     }

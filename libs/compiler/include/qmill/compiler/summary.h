@@ -50,6 +50,7 @@ struct Compilation {
   std::vector<std::string> warnings;
 };
 
+// Of a model's first entry point.
 struct Summary {
   std::vector<Port> inputs;
   std::vector<Port> outputs;
@@ -65,6 +66,11 @@ struct Summary {
   std::optional<int64_t> arena_bytes;
   // From Compile.
   std::optional<Compilation> compilation;
+  std::vector<Port> states;
+  // For a decoder, the positions that its caches hold.
+  int64_t capacity = 0;
+  // Their names, if there are several.
+  std::vector<std::string> entries;
 };
 
 struct Timing {

@@ -30,6 +30,9 @@ class QMILL_API Pipeline {
                                        PluginLoader& plugins,
                                        const Settings& settings = {},
                                        const Substitutes& substitutes = {});
+  // The pipeline that one names under `for_decoders`, or else itself.
+  static absl::StatusOr<std::string> ForDecoders(
+      const std::string& name_or_path, const PluginLoader& plugins);
   // The passes of these names, with their default options.
   static absl::StatusOr<Pipeline> FromPasses(
       const std::vector<std::string>& passes, const PluginLoader& plugins,
@@ -46,6 +49,13 @@ class QMILL_API Pipeline {
   absl::Status Run(
       Graph& graph, PassContext& context,
       const std::function<void(const Graph&)>& after_pass = nullptr) const;
+  // The same, but each constant is freed as soon as a pass has replaced it.
+  absl::StatusOr<Graph> Transform(
+      Graph graph, PassContext& context,
+      const std::function<void(const Graph&)>& after_pass = nullptr) const;
+
+  // Whether it saves or loads calibration's statistics.
+  bool StoresStatistics() const;
 
  private:
   struct Step {

@@ -34,6 +34,11 @@ inline constexpr char kWhyFloat[] = "why_float";
 // String: why the backends of higher priority did not take the node.
 inline constexpr char kWhyFallback[] = "why_fallback";
 
+// String, on an input: the output that it gets in the next run.
+inline constexpr char kState[] = "state";
+// Int, on the state that counts what a decoder's caches hold: their capacity.
+inline constexpr char kCapacity[] = "state.capacity";
+
 // Keys that start so say what an integer node stands for. They stay with the
 // node when it is rebuilt, where the others stay with its value.
 inline constexpr char kMeaningPrefix[] = "meaning.";

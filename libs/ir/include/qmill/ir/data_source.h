@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -14,6 +15,7 @@ class Graph;
 
 // What one run of a model takes.
 struct Batch {
+  // All but its states.
   std::vector<Tensor> inputs;
   // The samples in it. A model with a batch size takes `capacity` at once, and
   // its last batch is filled up with repeats that should not be counted.
@@ -23,6 +25,11 @@ struct Batch {
   Ints labels;
   // Optional: `inputs` as they were before any was quantized.
   std::vector<Tensor> unrounded;
+  // Whether it is the next step of the same stream as the batch before it.
+  bool continues = false;
+  // Optional: by name, what the states hold as it starts, for a reader that has
+  // not run the steps before.
+  std::map<std::string, Tensor> states;
 };
 
 // Work that other processes can do a shard at a time. A shard is a run of
@@ -51,6 +58,9 @@ class QMILL_API DataSource {
   // `index` is below size(), and gives the same batch each time. qmill reads in
   // order, but may start again.
   virtual absl::StatusOr<Batch> Read(int64_t index) = 0;
+
+  // Whether batches may continue one another.
+  virtual bool has_streams() const { return false; }
 
   // Whether other processes hold the batches, so that Spread is faster than
   // reading them all.

@@ -27,6 +27,19 @@ struct Evaluate {
   std::function<absl::Status(const Node&, Inputs, Outputs)> run;
 };
 
+// Runs a node's nested graph of that index. The results last until the next run
+// of that graph, and are not to be given to it.
+using GraphRunner =
+    std::function<absl::StatusOr<Inputs>(int64_t graph, Inputs inputs)>;
+
+// Evaluate for an operator with nested graphs, which the caller runs as fast as
+// it can.
+struct RunsGraphs {
+  static constexpr char kKey[] = "runs_graphs/1";
+  std::function<absl::Status(const Node&, Inputs, Outputs, const GraphRunner&)>
+      run;
+};
+
 // An Evaluate function that applies `Function` to each float.
 template <float (*Function)(float)>
 absl::Status MapFloats(const Node&, Inputs inputs, Outputs outputs) {

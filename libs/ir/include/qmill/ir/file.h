@@ -6,7 +6,7 @@
 #include <string>
 
 #include "qmill/ir/limits.h"
-#include "qmill/ir/status.h"
+#include "qmill/ir/tensor.h"
 
 // Errors of these functions name the file.
 namespace qmill {
@@ -14,6 +14,12 @@ namespace qmill {
 // Refuses a larger file than `max_bytes` without reading it.
 QMILL_API absl::StatusOr<std::string> ReadFile(
     const std::filesystem::path& path, int64_t max_bytes = kMaxFileBytes);
+
+// A file of any size as a tensor of bytes. A large one is mapped, and must not
+// be written over while that lasts; WriteFile may replace it.
+QMILL_API absl::StatusOr<Tensor> ViewFile(const std::filesystem::path& path);
+// The same for bytes in memory, which it copies.
+QMILL_API Tensor TensorOfBytes(absl::string_view bytes);
 
 // Writes beside `path` and renames, so that a failure or a kill leaves the old
 // file whole. A link is followed, and a device or a pipe is written directly.

@@ -7,7 +7,7 @@
 
 namespace qmill {
 
-// A model file, or any other that is read whole.
+// A file that is read whole: any model but a .qm, without its external data.
 inline constexpr int64_t kMaxFileBytes = (int64_t{1} << 31) - 1;
 
 inline constexpr int64_t kMaxRank = 8;
@@ -15,6 +15,7 @@ inline constexpr int64_t kMaxTensorBytes = int64_t{1} << 32;
 // All the tensors that are live at once in a run.
 inline constexpr int64_t kMaxWorkingBytes = int64_t{1} << 34;
 
+inline constexpr int64_t kMaxEntryPoints = 64;
 // Nodes in a model file.
 inline constexpr int64_t kMaxNodes = 1'000'000;
 // Nodes in one GraphBuilder, as importers and passes make several out of one.
@@ -30,7 +31,7 @@ inline constexpr int64_t kMaxLoopTrips = 200'000;
 // when a value is broadcast.
 inline constexpr int64_t kMaxConstantGrowth = int64_t{1} << 26;
 // Once a graph's constants take this much, no more are made from others.
-inline constexpr int64_t kMaxConstantBytes = int64_t{1} << 33;
+inline constexpr int64_t kMaxConstantBytes = int64_t{1} << 36;
 
 }  // namespace qmill
 

@@ -36,6 +36,9 @@ enum Trait : uint32_t {
   kView = 1 << 6,
   // It converts between scalar types, so it sees 16-bit floats as they are.
   kConverts = 1 << 7,
+  // The result is the first operand with a small part changed, so its kernel
+  // may be given one buffer for both.
+  kUpdatesOperand = 1 << 8,
 };
 
 // The operators that give a graph its shape. Whatever walks or rebuilds a graph
@@ -49,6 +52,7 @@ enum class Structure : uint8_t {
   kRegion,
   kIf,
   kWhile,
+  kScan,
 };
 
 enum class AttributeRole : uint8_t {

@@ -98,6 +98,20 @@ struct RowScale {
   float step;
 };
 
+// A `scan`. Its first `carried` operands and results go from step to step. The
+// others have an element for each step along their first axis.
+struct QMILL_API Scan {
+  static Scan Of(const Node& node);
+  // The element that a trip reads and writes.
+  int64_t ElementAt(int64_t trip) const {
+    return reverse ? steps - 1 - trip : trip;
+  }
+
+  int64_t carried;
+  int64_t steps;
+  bool reverse;
+};
+
 // x, if the node is x with zeros in place of its NaNs; else the node.
 QMILL_API const Node* WithoutNanGuard(const Node& node);
 

@@ -1,8 +1,10 @@
 #ifndef QMILL_IR_PASS_H_
 #define QMILL_IR_PASS_H_
 
+#include <any>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <utility>
@@ -14,6 +16,22 @@
 #include "qmill/ir/options.h"
 
 namespace qmill {
+
+// What passes chose for a model's first entry point. For the others they choose
+// the same, so that all have the same weights and scales.
+struct Precedents {
+  // What a pass keeps under its name, always as one type.
+  template <typename Record>
+  Record& Of(const std::string& pass) {
+    std::any& record = by_pass[pass];
+    return record.has_value() ? std::any_cast<Record&>(record)
+                              : record.emplace<Record>();
+  }
+
+  // Set once the first is done.
+  bool are_settled = false;
+  std::map<std::string, std::any> by_pass;
+};
 
 // What a pass may use besides the graph. The host fills it in.
 struct PassContext {
@@ -40,6 +58,10 @@ struct PassContext {
   Metric metric;
   // Asked before each pass, from any thread. A long pass may ask too.
   std::function<bool()> cancelled = [] { return false; };
+  // Null unless the model has several entry points.
+  Precedents* precedents = nullptr;
+  // Whether graphs keep their PassHistory, and with it their first weights.
+  bool keeps_history = true;
 };
 
 // What another process does with a shard of a ShardJob, for Registrar::Add.

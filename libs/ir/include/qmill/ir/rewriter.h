@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "qmill/ir/builder.h"
@@ -53,6 +54,24 @@ QMILL_API NodeOr Folded(const NodeOr& node, GraphBuilder& builder);
 // The graph with its regions opened, and no tuple but for its result and those
 // that operators give or take. Nodes keep their names and backends.
 QMILL_API absl::StatusOr<Graph> InlineRegions(const Graph& graph);
+
+using NamedNodes = std::vector<std::pair<std::string, const Node*>>;
+
+// For changes to a graph's inputs and outputs, which no pattern can make. Both
+// are optional.
+struct Edits {
+  // Builds what stands for a node, given what stands for its operands. It may
+  // give null for an input that goes, or for what only such nodes read.
+  std::function<NodeOr(const Node&, std::vector<const Node*> operands,
+                       GraphBuilder&)>
+      node = nullptr;
+  // Changes the outputs. Those that are null go.
+  std::function<absl::Status(NamedNodes&, GraphBuilder&)> outputs = nullptr;
+};
+
+// A flat copy of the graph with those edits, and the same ModelNotes. The nodes
+// that `edits` gets are the graph's own only if that is flat.
+QMILL_API absl::StatusOr<Graph> Rebuild(const Graph& graph, const Edits& edits);
 
 // The graph cut at the nodes with these names or source names.
 QMILL_API absl::StatusOr<Graph> SelectOutputs(

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <memory>
 #include <vector>
 
@@ -37,6 +38,9 @@ class QMILL_API Tensor {
   // is aligned for its elements, and has kTensorSlack readable bytes after
   // them.
   static Tensor Borrow(TensorType type, const void* data);
+  // A file's bytes, which the system reads as they are touched. They cannot be
+  // written, and have no slack after them.
+  static absl::StatusOr<Tensor> MapFile(const std::filesystem::path& path);
 
   const TensorType& type() const { return type_; }
   ScalarType scalar() const { return type_.scalar; }
@@ -69,6 +73,9 @@ class QMILL_API Tensor {
   Tensor Clone() const;
   // The data from `byte_offset` on, seen as `type`, which must fit in it.
   Tensor View(TensorType type, int64_t byte_offset = 0) const;
+
+  // If it lies in a mapped file, frees its memory until it is read again.
+  void Evict() const;
 
   // Equal types and equal bytes.
   bool operator==(const Tensor& other) const;

@@ -329,9 +329,7 @@ class Finder {
     const Node* v = &end_.operand(1);
     if (turned->constant() != nullptr || v->constant() != nullptr)
       return nullptr;
-    QMILL_ASSIGN_OR_RETURN(
-        const Node* k,
-        p_.Transpose(turned, SwapLastTwo(turned->tensor().rank())));
+    QMILL_ASSIGN_OR_RETURN(const Node* k, TurnedBack(*turned));
     QMILL_RETURN_IF_ERROR(ShareHeads(k, v));
 
     whole_.op = "attention";
@@ -427,6 +425,22 @@ class Finder {
       node = Pass(node, side);
     }
     return node;
+  }
+
+  // torch.onnx.export turns the keys with their batch and heads as one axis.
+  NodeOr TurnedBack(const Node& turned) const {
+    const int64_t rank = turned.tensor().rank();
+    Shape shape = turned.shape();
+    std::swap(shape[rank - 2], shape[rank - 1]);
+    if (!IsFloat32(turned) || !turned.Is("reshape") ||
+        !turned.operand(0).Is("transpose") ||
+        turned.operand(0).IntList("permutation") != SwapLastTwo(3) ||
+        !std::equal(shape.end() - 2, shape.end(),
+                    turned.operand(0).operand(0).shape().end() - 2))
+      return p_.Transpose(&turned, SwapLastTwo(rank));
+    const Node* merged = &turned.operand(0).operand(0);
+    return p_.Reshape(merged->Is("reshape") ? &merged->operand(0) : merged,
+                      shape);
   }
 
   // Undoes RepeatHeads, if both have been through it.

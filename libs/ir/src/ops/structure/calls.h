@@ -2,6 +2,7 @@
 #define QMILL_IR_OPS_STRUCTURE_CALLS_H_
 
 #include "ops/common.h"
+#include "qmill/ir/executor.h"
 
 // What tuples, regions and control flow share.
 namespace qmill {
@@ -18,6 +19,42 @@ inline absl::Status CopyAll(const Node&, Inputs inputs, Outputs outputs) {
   for (size_t i = 0; i < outputs.size(); ++i) outputs[i].Assign(inputs[i]);
   return absl::OkStatus();
 }
+
+// The Evaluate facet that goes with a RunsGraphs one.
+inline Evaluate Plainly(decltype(RunsGraphs::run) run) {
+  return {[run = std::move(run)](const Node& node, Inputs in, Outputs out) {
+    std::vector<std::vector<Tensor>> results(node.spec().graphs.size());
+    return run(node, in, out,
+               [&](int64_t i, Inputs inputs) -> absl::StatusOr<Inputs> {
+                 QMILL_ASSIGN_OR_RETURN(results[i],
+                                        EvaluateGraph(node.graph(i), inputs));
+                 // One that is an input would change as the loop's state is
+                 // overwritten.
+                 for (Tensor& result : results[i]) result = result.Clone();
+                 return Inputs(results[i]);
+               });
+  }};
+}
+
+// Counts the trips of a loop with those of the loops inside it, as they
+// multiply.
+class TripCounter {
+ public:
+  TripCounter() {
+    if (depth_++ == 0) trips_ = 0;
+  }
+  ~TripCounter() { --depth_; }
+
+  absl::Status Count() {
+    QMILL_REQUIRE(++trips_ <= kMaxLoopTrips, "the loop is over the limit of ",
+                  kMaxLoopTrips, " trips");
+    return absl::OkStatus();
+  }
+
+ private:
+  static inline thread_local int depth_ = 0;
+  static inline thread_local int64_t trips_ = 0;
+};
 
 // The nested graph must take the node's operands from `first` on.
 inline absl::Status CheckCall(const Node& node, const Graph& graph,

@@ -1,6 +1,5 @@
 #include "ops/common.h"
 #include "ops/structure/calls.h"
-#include "qmill/ir/executor.h"
 
 namespace qmill {
 namespace {
@@ -23,10 +22,11 @@ absl::StatusOr<Type> InferIf(const Node& node) {
   return type;
 }
 
-absl::Status EvaluateIf(const Node& node, Inputs inputs, Outputs outputs) {
-  const Graph& branch = node.graph(*inputs[0].data<uint8_t>() != 0 ? 0 : 1);
-  QMILL_ASSIGN_OR_RETURN(const std::vector<Tensor> results,
-                         EvaluateGraph(branch, inputs.subspan(1)));
+absl::Status RunIf(const Node& node, Inputs inputs, Outputs outputs,
+                   const GraphRunner& run) {
+  QMILL_ASSIGN_OR_RETURN(
+      const Inputs results,
+      run(*inputs[0].data<uint8_t>() != 0 ? 0 : 1, inputs.subspan(1)));
   return CopyAll(node, results, outputs);
 }
 
@@ -40,36 +40,15 @@ absl::StatusOr<Type> InferWhile(const Node& node) {
   return state;
 }
 
-// Counts the trips of a loop with those of the loops inside it, as they
-// multiply.
-class TripCounter {
- public:
-  TripCounter() {
-    if (depth_++ == 0) trips_ = 0;
-  }
-  ~TripCounter() { --depth_; }
-
-  absl::Status Count() {
-    QMILL_REQUIRE(++trips_ <= kMaxLoopTrips, "the loop is over the limit of ",
-                  kMaxLoopTrips, " trips");
-    return absl::OkStatus();
-  }
-
- private:
-  static inline thread_local int depth_ = 0;
-  static inline thread_local int64_t trips_ = 0;
-};
-
-absl::Status EvaluateWhile(const Node& node, Inputs inputs, Outputs outputs) {
+absl::Status RunWhile(const Node& node, Inputs inputs, Outputs outputs,
+                      const GraphRunner& run) {
   TripCounter trips;
-  std::vector<Tensor> state(inputs.begin(), inputs.end());
-  while (true) {
-    QMILL_ASSIGN_OR_RETURN(const std::vector<Tensor> condition,
-                           EvaluateGraph(node.graph(0), state));
-    if (*condition[0].data<uint8_t>() == 0)
-      return CopyAll(node, state, outputs);
+  for (Inputs next = inputs;;) {
+    QMILL_RETURN_IF_ERROR(CopyAll(node, next, outputs));
+    QMILL_ASSIGN_OR_RETURN(const Inputs condition, run(0, outputs));
+    if (*condition[0].data<uint8_t>() == 0) return absl::OkStatus();
     QMILL_RETURN_IF_ERROR(trips.Count());
-    QMILL_ASSIGN_OR_RETURN(state, EvaluateGraph(node.graph(1), state));
+    QMILL_ASSIGN_OR_RETURN(next, run(1, outputs));
   }
 }
 
@@ -84,7 +63,8 @@ void AddControlFlowOps(Registrar& registrar) {
       .NestedGraphs(2)
       .Traits(kPure)
       .Infer(InferIf)
-      .Attach(Evaluate{EvaluateIf});
+      .Attach(RunsGraphs{RunIf})
+      .Attach(Plainly(RunIf));
   AsStructure(Structure::kWhile, registrar.AddOp("while"))
       .Summary(
           "Runs the second nested graph for as long as the first gives true")
@@ -92,7 +72,8 @@ void AddControlFlowOps(Registrar& registrar) {
       .NestedGraphs(2)
       .Traits(kPure)
       .Infer(InferWhile)
-      .Attach(Evaluate{EvaluateWhile});
+      .Attach(RunsGraphs{RunWhile})
+      .Attach(Plainly(RunWhile));
 }
 
 }  // namespace qmill

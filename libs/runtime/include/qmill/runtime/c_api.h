@@ -62,7 +62,19 @@ qmill_model_from_bytes(const void* bytes, size_t count,
 // Its sessions stay usable. It takes null.
 QMILL_API void qmill_model_free(qmill_model* model);
 
-// An input or an output. The pointers last as long as the model.
+// A model may have several entry points, such as "sequence=32". A session picks
+// among those that differ only in sizes, and the calls on ports are of the
+// first.
+QMILL_API size_t qmill_model_entry_count(const qmill_model* model);
+// It lasts as long as the model. Null if there is no such entry point.
+QMILL_API const char* qmill_model_entry_name(const qmill_model* model,
+                                             size_t position);
+// A model of one alone, which shares its weights, and is freed as any other.
+QMILL_API qmill_status qmill_model_entry(const qmill_model* model,
+                                         const char* name, qmill_model** entry);
+
+// An input or an output that is no state. The pointers last as long as the
+// model.
 typedef struct qmill_port {
   size_t size;
   const char* name;
@@ -98,6 +110,9 @@ typedef struct qmill_session_options {
   int threads;
   // A SIMD path, or null for the best.
   const char* isa;
+  // Unless it is 0, inputs are padded with zeros to the smallest entry point
+  // that holds them.
+  int pads;
 } qmill_session_options;
 
 // Options may be null. On a failure, `*session` is null.
@@ -113,6 +128,12 @@ QMILL_API qmill_status qmill_session_set_input(qmill_session* session,
                                                size_t position, qmill_type type,
                                                const void* data, size_t bytes);
 
+// The same for any shape that the model takes: that of another entry point, or
+// any number of a decoder's tokens.
+QMILL_API qmill_status qmill_session_set_shaped_input(
+    qmill_session* session, size_t position, qmill_type type, const void* data,
+    const int64_t* shape, size_t rank);
+
 #define QMILL_SLACK 64
 
 // Each run reads `data` itself, until the input is set again. It has the
@@ -124,6 +145,23 @@ QMILL_API qmill_status qmill_session_borrow_input(qmill_session* session,
                                                   size_t capacity);
 
 QMILL_API qmill_status qmill_session_run(qmill_session* session);
+// Moves the states on as a run does, but saves the work of the outputs.
+QMILL_API qmill_status qmill_session_feed(qmill_session* session);
+
+// Puts the states back as they were before the first run.
+QMILL_API qmill_status qmill_session_reset(qmill_session* session);
+// Points at the states as bytes, which last until the next such call. Any
+// session of the same model can restore them.
+QMILL_API qmill_status qmill_session_save_state(qmill_session* session,
+                                                const void** data,
+                                                size_t* bytes);
+QMILL_API qmill_status qmill_session_restore_state(qmill_session* session,
+                                                   const void* data,
+                                                   size_t bytes);
+
+// An output as the last run gave it. The pointers last until the next.
+QMILL_API qmill_status qmill_session_output(const qmill_session* session,
+                                            size_t position, qmill_port* port);
 
 // Copies an output into exactly `bytes` bytes, in its own type, or as the real
 // values that it stands for in QMILL_FLOAT32.

@@ -20,9 +20,11 @@ struct Port {
   std::string alias;
 };
 
-// Their names are distinct.
+// Those that are no state. Their names are distinct.
 QMILL_API std::vector<Port> InputsOf(const Graph& graph);
 QMILL_API std::vector<Port> OutputsOf(const Graph& graph);
+// Under the names of their inputs.
+QMILL_API std::vector<Port> StatePortsOf(const Graph& graph);
 
 struct LoadOptions {
   // Registers a plugin whose operators the model uses. LoadInstalledPlugin, of
@@ -37,11 +39,12 @@ struct ModelOrigin {
   std::vector<std::string> plugins;
 };
 
-// A graph and the registry that it needs. It never changes, so threads may
-// share one. Copies are cheap, and share their weights.
+// A graph for each entry point, and the registry that they need. It never
+// changes, so threads may share one. Copies are cheap, and share their weights.
 class QMILL_API Model {
  public:
-  // These two read a .qm.
+  // These two read a .qm. A large file is mapped, and must not be written over
+  // while the model lasts; Save may replace it.
   static absl::StatusOr<Model> Load(const std::filesystem::path& path,
                                     const LoadOptions& options = {});
   static absl::StatusOr<Model> FromBytes(absl::string_view bytes,
@@ -50,14 +53,23 @@ class QMILL_API Model {
   // `registry` is the graph's.
   Model(Graph graph, std::shared_ptr<const Registry> registry,
         ModelOrigin origin = {});
+  // There must be at least one.
+  Model(std::vector<Graph> entries, std::shared_ptr<const Registry> registry,
+        ModelOrigin origin = {});
   // It has no moves, so that none is ever empty.
   Model(const Model&) = default;
   Model& operator=(const Model&) = default;
 
-  const Graph& graph() const;
   const ModelOrigin& origin() const;
+  const std::vector<Graph>& entries() const;
+  // The model of the one entry point with that EntryNameOf.
+  absl::StatusOr<Model> Entry(absl::string_view name) const;
+
+  // These are of the first entry point, which has the largest sizes.
+  const Graph& graph() const;
   const std::vector<Port>& inputs() const;
   const std::vector<Port>& outputs() const;
+  const std::vector<Port>& states() const;
   // The position of the port with that name or alias.
   absl::StatusOr<int64_t> FindInput(absl::string_view name) const;
   absl::StatusOr<int64_t> FindOutput(absl::string_view name) const;

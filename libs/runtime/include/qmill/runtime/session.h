@@ -16,6 +16,9 @@ struct SessionOptions {
   std::string isa;
   // Use the plain evaluator that every fast path must equal.
   bool reference = false;
+  // Add zeros to inputs that no entry point takes, up to the smallest that
+  // holds them. Outputs then have that entry point's shapes.
+  bool pads = false;
 };
 
 // A row-major array in the caller's memory.
@@ -30,7 +33,7 @@ struct Buffer {
 };
 
 // Runs a model again and again, for one thread at a time. It keeps the model
-// alive. One that has been moved from gives errors.
+// alive, and feeds its states back. One that has been moved from gives errors.
 class QMILL_API Session {
  public:
   static absl::StatusOr<Session> Open(const Model& model,
@@ -39,7 +42,8 @@ class QMILL_API Session {
   Session& operator=(Session&&) noexcept;
   ~Session();
 
-  // The shape may differ from the input's in axes of size 1. Floats are rounded
+  // The shape picks the entry point, and may differ from its input's in axes of
+  // size 1. A decoder takes any number of positions. Floats are rounded
   // to a float or a quantized input, and integers fit a plain integer input.
   absl::Status SetInput(int64_t position, const Buffer& buffer);
   absl::Status SetInput(absl::string_view name, const Buffer& buffer);
@@ -52,6 +56,15 @@ class QMILL_API Session {
   absl::Status Run();
   // Sets all the inputs first.
   absl::Status Run(absl::Span<const Tensor> inputs);
+
+  // Moves the states on as Run does, but saves the work of the outputs.
+  absl::Status Feed();
+
+  // Puts the states back as they were before the first run.
+  absl::Status Reset();
+  // The states as bytes, which any session of the same model can restore.
+  absl::StatusOr<std::string> SaveState() const;
+  absl::Status RestoreState(absl::string_view saved);
 
   // Valid until the next run. Empty unless the last one succeeded.
   absl::Span<const Tensor> outputs() const;

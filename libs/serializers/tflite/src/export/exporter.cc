@@ -199,6 +199,10 @@ absl::StatusOr<TensorId> Custom(TargetNode& target, const std::string& name) {
                                options.GetBuffer());
 }
 
+bool IsCall(const Node& node) {
+  return node.Is(Structure::kIf) || node.Is(Structure::kWhile);
+}
+
 class Exporter {
  public:
   Exporter() {
@@ -217,7 +221,8 @@ class Exporter {
     const auto has = [&](const Node& node) {
       return (converters_.contains(node.op().name()) &&
               IsWithin(limits_, node)) ||
-             node.Is(Structure::kTuple) || node.Is("requantize");
+             node.Is(Structure::kTuple) || node.Is(Structure::kTupleItem) ||
+             IsCall(node) || node.Is("requantize");
     };
     const FloatFallback fallback{
         Ties::kAwayFromZero, [&](const Node& node) {
@@ -230,10 +235,27 @@ class Exporter {
     if (request.options.String("channels_last") != "none") {
       QMILL_ASSIGN_OR_RETURN(graph, WithChannelsLast(graph, request));
     }
+    QMILL_ASSIGN_OR_RETURN(const ModelBuilder model, Build(graph));
+    for (const auto& [caveat, nodes] : caveats_) {
+      request.messages.warn(
+          absl::StrCat(absl::StrJoin(nodes, ", "), ": ", caveat));
+    }
+    for (const auto& [kernel, tensor] : model.BeyondMicro()) {
+      request.messages.warn(
+          absl::StrCat("'", tensor, "' needs ", kernel,
+                       ", which LiteRT has and TFLite Micro lacks"));
+    }
+    return model.Serialize(NotesOf(source));
+  }
+
+ private:
+  absl::StatusOr<ModelBuilder> Build(const Graph& graph) {
+    ModelBuilder model;
+    // For a tuple, the first of its tensors.
     std::vector<TensorId> tensors(graph.nodes().size());
     for (const Node* node : graph.nodes()) {
       if (node->Is(Structure::kTuple)) continue;
-      TargetNode target{*node, graph.registry(), model_};
+      TargetNode target{*node, graph.registry(), model};
       for (const Node* operand : node->operands()) {
         target.inputs.push_back(tensors[operand->index()]);
       }
@@ -246,26 +268,32 @@ class Exporter {
     }
     const Node& result = graph.result();
     for (size_t i = 0; i < graph.output_types().size(); ++i) {
-      const Node& output =
-          result.Is(Structure::kTuple) ? result.operand(i) : result;
-      model_.Output(tensors[output.index()], graph.OutputName(i));
+      model.Output(result.Is(Structure::kTuple)
+                       ? tensors[result.operand(i).index()]
+                       : tensors[result.index()] + i,
+                   graph.OutputName(i));
     }
-    for (const auto& [caveat, nodes] : caveats_) {
-      request.messages.warn(
-          absl::StrCat(absl::StrJoin(nodes, ", "), ": ", caveat));
-    }
-    for (const auto& [kernel, tensor] : model_.BeyondMicro()) {
-      request.messages.warn(
-          absl::StrCat("'", tensor, "' needs ", kernel,
-                       ", which LiteRT has and TFLite Micro lacks"));
-    }
-    return model_.Serialize(NotesOf(source));
+    return model;
   }
 
- private:
+  absl::StatusOr<TensorId> Call(TargetNode& target) {
+    std::vector<ModelBuilder> subgraphs;
+    for (const auto& nested : target.node.spec().graphs) {
+      QMILL_ASSIGN_OR_RETURN(const Graph flat, InlineRegions(*nested));
+      QMILL_ASSIGN_OR_RETURN(subgraphs.emplace_back(), Build(flat));
+    }
+    return target.model.Call(
+        target.node.Is(Structure::kIf) ? Builtin::IF : Builtin::WHILE,
+        target.inputs, target.node.type().elements(), std::move(subgraphs));
+  }
+
   absl::StatusOr<TensorId> Convert(TargetNode& target) {
     const Node& node = target.node;
-    model_.SetName(node.name());
+    target.model.SetName(node.name());
+    QMILL_REQUIRE(!node.type().elements().empty(), "it gives nothing");
+    if (node.Is(Structure::kTupleItem))
+      return target.inputs[0] + node.Int("index");
+    if (IsCall(node)) return Call(target);
     QMILL_RETURN_IF_ERROR(CheckType(node));
     if (const ExportAs* custom = FindExportAs(node, kFormat)) {
       return Custom(target, custom->name);
@@ -278,12 +306,11 @@ class Exporter {
     QMILL_RETURN_IF_ERROR(CheckScales(node));
     QMILL_ASSIGN_OR_RETURN(const TensorId result, converter->second(target));
     // A converter may leave the shape and the label of the scale to this.
-    return model_.View(result, node.tensor());
+    return target.model.View(result, node.tensor());
   }
 
   Converters converters_;
   const Limits limits_ = AllLimits();
-  ModelBuilder model_;
   std::map<std::string, std::vector<std::string>>
       caveats_;  // With their nodes.
 };

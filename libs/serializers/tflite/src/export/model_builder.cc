@@ -106,8 +106,11 @@ std::vector<TensorId> ModelBuilder::LiveTensors() const {
     if (!needed[id]) continue;
     live.push_back(id);
     for (const TensorId x : tensors_[id].inputs) needed[x] = true;
+    for (TensorId x = id + 1; x < id + tensors_[id].results; ++x) {
+      if (!needed[x]) live.push_back(x);
+    }
   }
-  std::ranges::reverse(live);
+  std::ranges::sort(live);
   return live;
 }
 
@@ -115,7 +118,11 @@ std::map<std::string, std::string> ModelBuilder::BeyondMicro() const {
   std::map<std::string, std::string> lacking;
   for (const TensorId id : LiveTensors()) {
     const Record& record = tensors_[id];
-    if (!record.code || record.code == Builtin::CUSTOM) continue;
+    for (const ModelBuilder& subgraph : record.subgraphs)
+      lacking.merge(subgraph.BeyondMicro());
+    if (!record.code || record.code == Builtin::CUSTOM ||
+        !record.subgraphs.empty())
+      continue;
     const Builtin code = *record.code;
     const bool changes_type = code == Builtin::CAST ||
                               code == Builtin::ARG_MAX ||
@@ -139,6 +146,19 @@ TensorId ModelBuilder::CustomOp(std::string name, std::vector<TensorId> inputs,
   tensors_[id].custom_name = std::move(name);
   tensors_[id].custom_options = std::move(options);
   return id;
+}
+
+TensorId ModelBuilder::Call(Builtin code, std::vector<TensorId> inputs,
+                            const std::vector<TensorType>& results,
+                            std::vector<ModelBuilder> subgraphs) {
+  const TensorId first = Add({.type = results[0],
+                              .code = code,
+                              .inputs = std::move(inputs),
+                              .results = static_cast<int>(results.size()),
+                              .subgraphs = std::move(subgraphs)});
+  for (size_t i = 1; i < results.size(); ++i)
+    Add({.type = results[i], .inputs = {first}});
+  return first;
 }
 
 TensorId ModelBuilder::Copy(TensorId x, const TensorType& type) {
@@ -169,18 +189,35 @@ const Tensor* ModelBuilder::constant(TensorId x) const {
   return tensors_[x].value ? &*tensors_[x].value : nullptr;
 }
 
+// Writes one subgraph. That of the outermost also writes the file around it.
 class ModelBuilder::FileWriter {
  public:
-  explicit FileWriter(const ModelBuilder& model)
+  // What all subgraphs add to.
+  struct File {
+    flatbuffers::FlatBufferBuilder bytes;
+    Offsets<schema::Subgraph> graphs;
+    // Buffer 0 is the empty one, of every tensor that is not a constant.
+    Offsets<schema::Buffer> buffers = {schema::CreateBuffer(bytes)};
+    Offsets<schema::OperatorCode> codes;
+    std::map<absl::string_view, uint32_t> buffer_of;
+    std::map<std::tuple<Builtin, int, std::string>, uint32_t> code_of;
+  };
+
+  FileWriter(const ModelBuilder& model, File& all)
       : model_(model),
+        all_(all),
+        file_(all.bytes),
         names_(model.tensors_.size()),
         indices_(model.tensors_.size()) {}
 
-  absl::StatusOr<std::string> Write(const ModelNotes& notes) {
+  // Gives its index.
+  absl::StatusOr<int32_t> WriteSubgraph() {
+    const auto index = static_cast<int32_t>(all_.graphs.size());
+    all_.graphs.emplace_back();
     const std::vector<TensorId> live = model_.LiveTensors();
     NameTensors(live);
-    // Buffer 0 is the empty one, of every tensor that is not a constant.
-    buffers_.push_back(schema::CreateBuffer(file_));
+    for (size_t i = 0; i < live.size(); ++i)
+      indices_[live[i]] = static_cast<int32_t>(i);
     Offsets<schema::Tensor> tensors;
     Offsets<schema::Operator> operators;
     for (const TensorId id : live) {
@@ -189,14 +226,21 @@ class ModelBuilder::FileWriter {
       QMILL_REQUIRE(file_.GetSize() + (record.value ? record.type.bytes() : 0) <
                         kLargestFile,
                     "the weights are over TFLite's limit of 2 GiB");
-      indices_[id] = static_cast<int32_t>(tensors.size());
       tensors.push_back(WriteTensor(id));
-      if (record.code) operators.push_back(WriteOperator(id));
+      if (!record.code) continue;
+      QMILL_ASSIGN_OR_RETURN(const OptionsTable options, OptionsOf(record));
+      operators.push_back(WriteOperator(id, options));
     }
     const auto inputs = Indices(model_.inputs_);
     const auto outputs = Indices(model_.outputs_);
-    const Offsets<schema::Subgraph> graphs = {schema::CreateSubgraphDirect(
-        file_, &tensors, &inputs, &outputs, &operators, "main")};
+    all_.graphs[index] = schema::CreateSubgraphDirect(
+        file_, &tensors, &inputs, &outputs, &operators,
+        index == 0 ? "main" : absl::StrCat("graph", index).c_str());
+    return index;
+  }
+
+  absl::StatusOr<std::string> Write(const ModelNotes& notes) {
+    QMILL_RETURN_IF_ERROR(WriteSubgraph().status());
     const auto input_names = WriteNames(model_.inputs_, notes.input_names);
     const auto output_names = WriteNames(model_.outputs_, notes.output_names);
     const Offsets<schema::Signature> signatures = {
@@ -210,9 +254,10 @@ class ModelBuilder::FileWriter {
                                                       WriteBuffer(bytes)));
     constexpr uint32_t kFormatVersion = 3;
     schema::FinishModelBuffer(
-        file_, schema::CreateModelDirect(
-                   file_, kFormatVersion, &codes_, &graphs, "qmill", &buffers_,
-                   metadata.empty() ? nullptr : &metadata, &signatures));
+        file_, schema::CreateModelDirect(file_, kFormatVersion, &all_.codes,
+                                         &all_.graphs, "qmill", &all_.buffers,
+                                         metadata.empty() ? nullptr : &metadata,
+                                         &signatures));
     return std::string(reinterpret_cast<const char*>(file_.GetBufferPointer()),
                        file_.GetSize());
   }
@@ -251,13 +296,14 @@ class ModelBuilder::FileWriter {
   }
 
   uint32_t WriteBuffer(absl::string_view bytes) {
-    const auto [it, is_new] = buffer_of_.emplace(bytes, buffers_.size());
+    const auto [it, is_new] =
+        all_.buffer_of.emplace(bytes, all_.buffers.size());
     if (is_new) {
       constexpr size_t kAlignment = 16;
       file_.ForceVectorAlignment(bytes.size(), 1, kAlignment);
       const auto data = file_.CreateVector(
           reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size());
-      buffers_.push_back(schema::CreateBuffer(file_, data));
+      all_.buffers.push_back(schema::CreateBuffer(file_, data));
     }
     return it->second;
   }
@@ -279,42 +325,56 @@ class ModelBuilder::FileWriter {
                                 quantization);
   }
 
-  flatbuffers::Offset<schema::Operator> WriteOperator(TensorId id) {
+  absl::StatusOr<OptionsTable> OptionsOf(const Record& record) {
+    if (record.subgraphs.empty()) return record.options;
+    QMILL_ASSIGN_OR_RETURN(
+        const int32_t first,
+        FileWriter(record.subgraphs[0], all_).WriteSubgraph());
+    QMILL_ASSIGN_OR_RETURN(
+        const int32_t second,
+        FileWriter(record.subgraphs[1], all_).WriteSubgraph());
+    return record.code == Builtin::IF
+               ? OptionsTable(schema::CreateIf, first, second)
+               : OptionsTable(schema::CreateWhile, first, second);
+  }
+
+  flatbuffers::Offset<schema::Operator> WriteOperator(
+      TensorId id, const OptionsTable& table) {
     const Record& record = model_.tensors_[id];
     const Builtin code = *record.code;
     const bool is_custom = code == Builtin::CUSTOM;
-    const auto [it, is_new] = code_of_.emplace(
-        std::tuple(code, record.version, record.custom_name), codes_.size());
+    const auto [it, is_new] = all_.code_of.emplace(
+        std::tuple(code, record.version, record.custom_name),
+        all_.codes.size());
     if (is_new) {
       const Builtin short_code =
           std::min(code, Builtin::PLACEHOLDER_FOR_GREATER_OP_CODES);
 
-      codes_.push_back(schema::CreateOperatorCodeDirect(
+      all_.codes.push_back(schema::CreateOperatorCodeDirect(
           file_, static_cast<int8_t>(short_code),
           is_custom ? record.custom_name.c_str() : nullptr, record.version,
           code));
     }
     const std::vector<int32_t> inputs = Indices(record.inputs);
-    const std::vector<int32_t> outputs = {indices_[id]};
-    const auto options = record.options.write ? record.options.write(file_) : 0;
+    const std::vector<int32_t> outputs(indices_.begin() + id,
+                                       indices_.begin() + id + record.results);
+    const auto options = table.write ? table.write(file_) : 0;
     return schema::CreateOperatorDirect(
-        file_, it->second, &inputs, &outputs, record.options.kind, options,
+        file_, it->second, &inputs, &outputs, table.kind, options,
         is_custom ? &record.custom_options : nullptr);
   }
 
   const ModelBuilder& model_;
-  flatbuffers::FlatBufferBuilder file_;
+  File& all_;
+  flatbuffers::FlatBufferBuilder& file_;
   std::vector<std::string> names_;  // By TensorId.
   std::vector<int32_t> indices_;    // Likewise, in the file.
-  Offsets<schema::Buffer> buffers_;
-  Offsets<schema::OperatorCode> codes_;
-  std::map<absl::string_view, uint32_t> buffer_of_;
-  std::map<std::tuple<Builtin, int, std::string>, uint32_t> code_of_;
 };
 
 absl::StatusOr<std::string> ModelBuilder::Serialize(
     const ModelNotes& notes) const {
-  return FileWriter(*this).Write(notes);
+  FileWriter::File file;
+  return FileWriter(*this, file).Write(notes);
 }
 
 }  // namespace qmill::tflite_export

@@ -35,7 +35,8 @@ struct OptionsTable {
         }) {}
 };
 
-// A TFLite model of one subgraph. What no output needs is not written.
+// A subgraph of a TFLite model, with those that it calls. What no output needs
+// is not written.
 class ModelBuilder {
  public:
   // The stem of the names of the tensors that follow.
@@ -48,6 +49,11 @@ class ModelBuilder {
               OptionsTable options = {});
   TensorId CustomOp(std::string name, std::vector<TensorId> inputs,
                     TensorType result, std::vector<uint8_t> options);
+  // An IF or a WHILE. Gives the first of its results, whose ids follow one
+  // another.
+  TensorId Call(Builtin code, std::vector<TensorId> inputs,
+                const std::vector<TensorType>& results,
+                std::vector<ModelBuilder> subgraphs);
   // The same bytes in another shape or scale. Chains become one RESHAPE.
   TensorId View(TensorId x, const TensorType& type);
   TensorId Reshape(TensorId x, Shape shape);
@@ -78,6 +84,9 @@ class ModelBuilder {
     std::string custom_name;
     std::vector<uint8_t> custom_options;
     int version = 1;
+    // Of the operator. Those after the first have it as their one input.
+    int results = 1;
+    std::vector<ModelBuilder> subgraphs;
   };
 
   TensorId Add(Record record);

@@ -33,6 +33,9 @@ struct DataOptions {
   std::string raw_type;
   // Whether an array y that holds no classes is an error.
   bool needs_labels = false;
+  // For a decoder: cut all the tokens into pieces of its input's length, each a
+  // stream of its own. Else each row is a stream, which must be whole steps.
+  bool cuts_tokens = false;
 };
 
 // Going by its extension.
@@ -40,7 +43,8 @@ QMILL_API bool IsDataFile(const std::filesystem::path& path);
 
 // Opens a data file, or a folder of those, as inputs for `graph`.
 // Samples are read one at a time, and errors name the file. Arrays match inputs
-// by name, else as in0, in1..., else the first as x; y holds labels.
+// by name, else as in0, in1..., else the first as x; y holds labels. For a
+// model with states, the samples of a file are the steps of one stream.
 QMILL_API absl::StatusOr<std::unique_ptr<DataSource>> OpenData(
     const std::filesystem::path& path, const Graph& graph,
     const DataOptions& options = {});
