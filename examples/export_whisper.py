@@ -69,7 +69,7 @@ def export(folder: Path) -> None:
         folder / "decoder.onnx",
         input_names=["ids", *heard, *past],
         output_names=["logits", *present],
-        dynamic_shapes=({1: "sequence"}, [None] * 8, [{2: "past"}] * 8),
+        dynamic_shapes=({1: "sequence"}, [{}] * 8, [{2: "past"}] * 8),
         verbose=False,
     )
 

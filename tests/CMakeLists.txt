@@ -34,8 +34,8 @@ qmill_add_test(transforms SOURCES
   transforms/quantize_test.cc transforms/simplify_test.cc)
 qmill_use_internals(transforms_test analysis)
 qmill_add_test(backends SOURCES
-  backends/facets_test.cc backends/kernels_test.cc backends/partition_test.cc
-  backends/session_test.cc)
+  backends/decoder_kernels_test.cc backends/facets_test.cc backends/kernels_test.cc
+  backends/partition_test.cc backends/session_test.cc)
 qmill_use_internals(backends_test backends)
 foreach(dependency highway threads)
   qmill_find_dependency(${dependency} REQUIRED)
@@ -43,8 +43,8 @@ foreach(dependency highway threads)
 endforeach()
 qmill_add_test(driver SOURCES driver/driver_test.cc driver/formats_test.cc)
 qmill_add_test(library SOURCES
-  library/c_api_test.cc library/cluster_test.cc library/compiler_test.cc
-  library/runtime_test.cc
+  library/c_api_test.cc library/c_streams_test.cc library/cluster_test.cc
+  library/compiler_test.cc library/runtime_test.cc
   LINK qmill::compiler)
 add_dependencies(library_test qmill_plugin_cmsis_nn)
 qmill_add_test(corpus SOURCES corpus_test.cc)

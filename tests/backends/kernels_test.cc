@@ -3,6 +3,7 @@
 #include "absl/strings/str_replace.h"
 #include "backends/kernel_tester.h"
 #include "kernels/float_line.h"
+#include "kernels/packed_weights.h"
 
 namespace qmill::test {
 namespace {
@@ -71,7 +72,8 @@ class QuadKernels : public Kernels {
         : table_.lanes == 4 ? Multiply<uint8_t, 4>
         : table_.lanes == 8 ? Multiply<uint8_t, 8>
                             : Multiply<uint8_t, 16>;
-    return MakeConvolution(node, table_);
+    PackedWeights unshared;
+    return MakeConvolution(unshared, node, table_);
   }
 
  private:

@@ -30,6 +30,9 @@ constexpr char kOperands[] = R"(
     %bias = constant() {value = float32[4] [0.25, 4, 1, 0.5]}
     %pairs = constant() {value = int32[2,2] [1, -1, 0, 2]}
     %places = constant() {value = int64[1,1,2,2] [3, 0, -2, 1]}
+    %first = constant() {value = int32[1] [2]}
+    %order = constant() {value = int32[2] [1, 0]}
+    %plane = placeholder() : float32[3,4]
     %three = constant() {value = float32[] [3]}
     %x = mul(%input, %three)
     %best = arg_max(%input) {axis = 1}
@@ -42,6 +45,29 @@ constexpr char kSteps[] = R"(
     %steps = constant() {value = int8[4,4]<axis 0 0.5, 1, 2, 0.25>
         [1, -7, 127, 0, 9, 9, -128, 3, 0, 0, 0, 0, 5, -50, 21, 88]}
     )";
+
+// Only their readers get these too: 32 filters of 32 weights, packed.
+std::string PanelOperands() {
+  std::mt19937 random(1);
+  const auto constant = [&](const char* name, const TensorType& type) {
+    return absl::StrCat(name, " = constant() {value = ",
+                        ToString(Attribute(RandomTensor(type, random))), "}\n");
+  };
+  return absl::StrCat(
+      constant("%panels",
+               {ScalarType::kInt8, {1, 8, 32, 4}, Quantization::PerTensor(1)}),
+      "%scales = constant() {value = float32[32] [0.25]}\n"
+      "%rows = reshape(%x) {shape = [3, 32]}\n");
+}
+
+constexpr char kRunningSum[] = R"( graph {
+    %sum = placeholder() : float32[3,4]
+    %row = placeholder() : float32[3,4]
+    %next = add(%sum, %row)
+    %both = tuple(%next, %next)
+    return %both
+  }
+  %item = tuple_get_item(%y) {index = 1})";
 
 // Calls on those, and on random weights %w and %grouped. A function of one
 // value needs none.
@@ -68,6 +94,16 @@ std::vector<std::string> SamplesOf(const OpDef& op) {
       {"gather_elements",
        {"(%x, %places) {axis = 3}", "(%x, %best) {axis = 1}"}},
       {"gather_nd", {"(%x, %pairs)"}},
+      {"hypot", {"(%x, %input)"}},
+      {"panel_dense", {"(%rows, %panels, %scales, %scales)"}},
+      {"panel_gather", {"(%best, %panels, %scales)"}},
+      {"positions", {"(%first) {count = 3, capacity = 9}"}},
+      {"rotary", {"(%x, %gain, %bias)"}},
+      {"scan",
+       {absl::StrCat("(%plane, %blocks) {carried = 1}", kRunningSum),
+        absl::StrCat("(%plane, %blocks) {carried = 1, reverse = 1}",
+                     kRunningSum)}},
+      {"write_at", {"(%input, %input, %order) {axis = 0}"}},
       {"micro.rsqrt", {"(%bias)"}},
       {"micro.squared_difference", {"(%x, %input)"}},
       {"scatter_elements", {"(%x, %places, %few) {axis = 3}"}},
@@ -107,9 +143,11 @@ Graph SampleGraph(const std::string& call) {
         ToString(Attribute(RandomTensor({.shape = shape}, random))), "}\n");
   };
   const std::string plain = weights("%w", {4, 3, 3, 4});
-  return Parse(absl::StrCat(plain, weights("%grouped", {4, 2, 5, 2}), kOperands,
-                            absl::StrContains(call, "%steps") ? kSteps : "",
-                            call, " return %y"));
+  return Parse(absl::StrCat(
+      plain, weights("%grouped", {4, 2, 5, 2}), kOperands,
+      absl::StrContains(call, "%steps") ? kSteps : "",
+      absl::StrContains(call, "%panels") ? PanelOperands() : "", call,
+      absl::StrContains(call, "%item") ? " return %item" : " return %y"));
 }
 
 // The graph with each node of `op` in one of its forms, if that form takes any.

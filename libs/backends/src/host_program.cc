@@ -77,11 +77,11 @@ bool IsFasterWhole(const OpDef& op) {
 absl::Status RunsWhole(const Node& node, const std::string& isa,
                        std::vector<std::unique_ptr<HostKernel>>& tried) {
   const OpDef& op = node.op();
-  QMILL_REQUIRE(
-      op.Find<Decompose>() == nullptr ||
-          (op.Find<Evaluate>() != nullptr && op.Find<CountMacs>() == nullptr) ||
-          tried.emplace_back(ChooseKernel(node, isa)) != nullptr,
-      "it has no kernel");
+  QMILL_REQUIRE(op.Find<Decompose>() == nullptr ||
+                    (op.Find<Evaluate>() != nullptr &&
+                     (op.Find<CountMacs>() == nullptr || isa == "scalar")) ||
+                    tried.emplace_back(ChooseKernel(node, isa)) != nullptr,
+                "it has no kernel");
   return absl::OkStatus();
 }
 

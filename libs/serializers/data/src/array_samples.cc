@@ -89,6 +89,10 @@ absl::Status CountSamples(Feed& feed, const ModelInput& input) {
              sample == Squeezed(Tail(wanted))) {
     feed.samples = given[0];
     feed.per_batch = wanted[0];
+  } else if (input.is_streamed && given.size() > 2 &&
+             Squeezed(Tail(Tail(given))) == Squeezed(wanted)) {
+    feed.samples = given[0] * given[1];
+    feed.stream_size = given[1];
   } else if (Squeezed(given) != Squeezed(wanted)) {
     return WrongShape(feed, input);
   }

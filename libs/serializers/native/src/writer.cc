@@ -77,14 +77,29 @@ class Writer {
     return List(texts, [&](const std::string& text) { return Text(text); });
   }
 
-  Offset<qm::IntList> Add(const Ints& values) {
+  // Entry points repeat their lists of scales and multipliers.
+  template <typename Table, typename T>
+  Offset<Table> Shared(const std::vector<T>& values) {
+    // As bytes, since -0 is not 0.
+    Offset<void>& known =
+        lists_[{std::is_integral_v<T>,
+                std::string(reinterpret_cast<const char*>(values.data()),
+                            sizeof(T) * values.size())}];
+    if (known.IsNull()) known = Store(values).Union();
+    return known.o;
+  }
+
+  auto Add(const Ints& values) { return Shared<qm::IntList>(values); }
+  auto Add(const Floats& values) { return Shared<qm::FloatList>(values); }
+
+  Offset<qm::IntList> Store(const Ints& values) {
     if (!FitsIn<int32_t>(values))
       return qm::CreateIntListDirect(out_, nullptr, &values);
     const std::vector<int32_t> narrow(values.begin(), values.end());
     return qm::CreateIntListDirect(out_, &narrow);
   }
 
-  Offset<qm::FloatList> Add(const Floats& values) {
+  Offset<qm::FloatList> Store(const Floats& values) {
     if (!FitsIn<float>(values))
       return qm::CreateFloatListDirect(out_, nullptr, &values);
     const std::vector<float> narrow(values.begin(), values.end());
@@ -208,6 +223,7 @@ class Writer {
   std::map<std::tuple<const char*, size_t, bool>, uint32_t> blob_indices_;
   std::map<std::pair<uint32_t, bool>, std::vector<std::pair<Tensor, uint32_t>>>
       contents_;
+  std::map<std::pair<bool, std::string>, Offset<void>> lists_;
   std::set<std::string> owners_;
 };
 

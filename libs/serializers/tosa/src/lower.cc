@@ -78,7 +78,8 @@ class Walker {
   absl::Status Accepts(const Node& node) const {
     const OpDef& op = node.op();
     if ((converters_.contains(op.name()) && IsWithin(limits_, node)) ||
-        op.Has(kStructural) || op.nested_graphs() > 0 ||
+        op.Has(kStructural) ||
+        (op.nested_graphs() > 0 && !node.Is(Structure::kScan)) ||
         ExportNameOf(op) != nullptr) {
       return absl::OkStatus();
     }

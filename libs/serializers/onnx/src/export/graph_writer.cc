@@ -77,6 +77,7 @@ NodeOr AsMatrixLayer(const Node& node, Rewriter& rewriter) {
 
 bool IsWritable(const Converters& converters, const Limits& limits,
                 const Node& node) {
+  if (node.Is(Structure::kScan)) return false;
   return !node.Is(Structure::kNone) || node.Is("cast") ||
          node.Is("transpose") ||
          (converters.contains(node.op().name()) && IsWithin(limits, node));
