@@ -115,7 +115,8 @@ def accuracy() -> None:
 # In a process of its own: the logits of 40 generated tokens, and its memory.
 GENERATE = """
 import hashlib, json, re, sys, numpy, qmill
-def peak(): return int(re.findall(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[0])
+def peak():
+    return int(re.findall(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[0])
 before = peak()
 model = qmill.load(sys.argv[1])
 session = model.session(threads=int(sys.argv[2]))
@@ -198,7 +199,7 @@ def rates(start: Callable[[], object], step: Callable[[list[int]], object]) -> A
 
 
 def peer_of(path: Path, threads: int, flash: bool, repacks: bool) -> Any:
-    """With `repacks` it lays its weights out for the CPU, and uses AMX if there is any."""
+    """With `repacks` it lays its weights out for the CPU, AMX included."""
     import llama_cpp
 
     options = llama_cpp.llama_model_default_params()

@@ -97,7 +97,7 @@ class Spotter(torch.nn.Module):  # type: ignore[misc]
 def gru(folder: Path) -> None:
     data = np.load(corpus() / "data/kws/eval.npz")
     # 49 frames of 10 coefficients, and the last once more.
-    x = np.float32(data["x"].reshape(-1, 49, 10)[:, [*range(49), 48]] / 10)
+    x = data["x"].reshape(-1, 49, 10)[:, [*range(49), 48]].astype(np.float32) / 10
     labels = data["y"].astype(np.int64)
     torch.manual_seed(0)
     network = Spotter()

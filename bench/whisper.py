@@ -2,12 +2,14 @@
 
 PYTHONPATH=build/release/python:examples python bench/whisper.py
 
-It needs torch, transformers, onnxscript, and the program espeak-ng.
+It needs torch, transformers, onnxscript, and the program flite.
 """
 
 import difflib
 import re
+import subprocess
 import time
+import wave
 from collections.abc import Callable
 from typing import Any
 
@@ -17,7 +19,6 @@ import qmill
 from corpus import QMILL, print_table
 from export_whisper import NAME, export
 from samples import Array
-from speech import spoken
 from transformers import WhisperProcessor
 
 FOLDER = QMILL.parents[2] / "pretrained/whisper"
@@ -36,7 +37,17 @@ DEEDS = [
 ]
 TIMES = ["this morning", "before dinner", "last Sunday"]
 
+VOICES = ["rms", "slt", "awb"]
+
 Step = Callable[[list[int]], Any]
+
+
+def spoken(text: str, voice: str) -> Array:
+    """At 16 kHz. In espeak-ng's voice, the float model mishears most sentences."""
+    path = str(FOLDER / "spoken.wav")
+    subprocess.run(["flite", "-voice", voice, "-t", text, "-o", path], check=True)
+    with wave.open(path) as sound:
+        return np.frombuffer(sound.readframes(1 << 24), np.int16) / 32768
 
 
 def peer(threads: int) -> Callable[[Array], Step]:
@@ -79,7 +90,8 @@ def transcribe(
     listen: Callable[[Array], Step], features: Array, tokenizer: Any
 ) -> list[str]:
     start = ["<|startoftranscript|>", "<|en|>", "<|transcribe|>", "<|notimestamps|>"]
-    step, ids, tokens = listen(features), tokenizer.convert_tokens_to_ids(start), []
+    step, ids = listen(features), tokenizer.convert_tokens_to_ids(start)
+    tokens: list[int] = []
     while len(tokens) < 100 and ids != [tokenizer.eos_token_id]:
         ids = [int(step(ids)[0, -1].argmax())]
         tokens += ids
@@ -92,7 +104,8 @@ def main() -> None:
     if not (FOLDER / "decoder.onnx").exists():
         FOLDER.mkdir(parents=True, exist_ok=True)
         export(FOLDER)
-    qmill.compile(FOLDER / "encoder.onnx", pipeline="dynamic").save(
+    finer = {"quantize.weights": "int8"}
+    qmill.compile(FOLDER / "encoder.onnx", pipeline="dynamic", set=finer).save(
         FOLDER / "encoder.qm"
     )
     qmill.compile(
@@ -106,8 +119,8 @@ def main() -> None:
     for threads in (1, 2):
         models, seconds = (peer(threads), ours(threads)), np.zeros(2)
         same = same_words = all_words = 0
-        for text in texts[threads - 1 :: 2]:
-            sound = spoken(text, "en-us")
+        for n, text in enumerate(texts):
+            sound = spoken(text, VOICES[(n + n // 3 + threads) % len(VOICES)])
             features = np.stack(processor(sound, sampling_rate=16000).input_features)
             words = []
             for i, listen in enumerate(models):
@@ -115,10 +128,10 @@ def main() -> None:
                 words.append(transcribe(listen, features, processor.tokenizer))
                 seconds[i] += time.perf_counter() - began
             same += words[0] == words[1]
-            blocks = difflib.SequenceMatcher(None, *words).get_matching_blocks()
-            same_words += sum(block.size for block in blocks)
+            matcher = difflib.SequenceMatcher(None, words[0], words[1])
+            same_words += sum(block.size for block in matcher.get_matching_blocks())
             all_words += max(map(len, words))
-        count = len(texts) // 2
+        count = len(texts)
         times = [f"{1000 * s / count:.0f}" for s in seconds[::-1]]
         rows.append(
             [threads, f"{same} of {count}", f"{same_words / all_words:.1%}", *times]

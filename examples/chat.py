@@ -29,7 +29,7 @@ for line in sys.stdin:
         token = session.run([token])["logits"].argmax()
         if token == tokenizer.eos_token_id:
             break
-        answer.append(token)
+        answer.append(int(token))
         # A token may be only a part of a character.
         text = str(tokenizer.decode(answer)).rstrip("\ufffd")
         print(text[len(shown) :], end="", flush=True)

@@ -9,7 +9,7 @@ import torch
 from transformers import AutoModelForCausalLM, DynamicCache
 
 
-class Decoder(torch.nn.Module):
+class Decoder(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, name: str) -> None:
         super().__init__()
         self.model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)

@@ -21,7 +21,7 @@ def cache_of(tensors: Tensors) -> DynamicCache:
     return cache
 
 
-class Part(torch.nn.Module):
+class Part(torch.nn.Module):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self.whisper = Whisper.from_pretrained(NAME)

@@ -13,7 +13,8 @@ from transformers import WhisperProcessor
 
 if not Path("decoder.qm").exists():
     export(Path())
-    qmill.compile("encoder.onnx", pipeline="dynamic").save("encoder.qm")
+    finer = {"quantize.weights": "int8"}
+    qmill.compile("encoder.onnx", pipeline="dynamic", set=finer).save("encoder.qm")
     sizes = {"past": 448, "sequence": 4}
     decoder = qmill.compile("decoder.onnx", state={"past.*": "present.*"}, dim=sizes)
     decoder.save("decoder.qm")

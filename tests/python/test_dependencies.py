@@ -37,7 +37,9 @@ SHOWN = {"compiler": {"qmill_runtime", "qmill_data"}}
 PLUGINS_MAY_USE = {"ir", "analysis", "backends"}
 SYSTEM_HEADERS = {
     "arm_neon.h",
+    "cpuid.h",
     "dlfcn.h",
+    "fcntl.h",
     "fnmatch.h",
     "immintrin.h",
     "link.h",
@@ -45,6 +47,8 @@ SYSTEM_HEADERS = {
     "stddef.h",
     "stdint.h",
     "sys/auxv.h",
+    "sys/mman.h",
+    "sys/syscall.h",
     "asm/hwcap.h",
     "unistd.h",
 }

@@ -44,6 +44,11 @@ CHANGES = [
         ["int8 as c", "cortex-m as c"],
         ["silero_vad*"],
     ),
+    (
+        "The size of a spectrum is one `hypot`, as 8 bits lost most of its squares",
+        ["graph", "fingerprint", "outputs", "int8 as tosa", "tosa as tosa"],
+        ["silero_vad*"],
+    ),
 ]
 
 

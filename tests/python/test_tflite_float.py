@@ -263,8 +263,8 @@ def test_unsupported_operators_are_listed_and_can_be_cut_off(tmp_path):
     inputs = m.random_inputs()
     expected = litert(m, inputs)
     x = m.op(
-        "SVDF",
-        [m.op("SVDF", [1, m.op("NEG", [0], m.tensor(F))], m.tensor(F))],
+        "LSH_PROJECTION",
+        [m.op("LSH_PROJECTION", [1, m.op("NEG", [0], m.tensor(F))], m.tensor(F))],
         m.tensor(F),
     )
     m.op("RFFT2D", [x], m.output(F))
@@ -272,7 +272,7 @@ def test_unsupported_operators_are_listed_and_can_be_cut_off(tmp_path):
     error = error_of("inspect", path)
     for part in (
         "RFFT2D: 1, such as 't7'",
-        "SVDF: 2, such as",
+        "LSH_PROJECTION: 2, such as",
         "--outputs",
         "--plugin",
     ):

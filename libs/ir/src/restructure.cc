@@ -32,6 +32,9 @@ absl::StatusOr<Elements> Inline(const Graph& graph,
       for (const Elements& operand : operands) value.push_back(operand[0]);
     } else if (node->Is("tuple_get_item")) {
       value = {operands[0][node->Int("index")]};
+      // The item that was made for it keeps its name, and so its range.
+      if (!node->operand(0).op().Has(kStructural))
+        builder.Label(*value[0], node->name(), node->spec().annotations);
     } else if (node->Is("region")) {
       QMILL_ASSIGN_OR_RETURN(value, Inline(node->graph(), &operands, builder));
     } else {
