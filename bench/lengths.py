@@ -70,9 +70,11 @@ def main() -> None:
         "ONNX Runtime, float": (peer(source), source.stat().st_size),
         "ONNX Runtime, dynamic int8": (peer(dynamic), dynamic.stat().st_size),
     }
-    for lengths in (LENGTHS[-1:], LENGTHS):
-        model = qmill.compile(source, calibration, dim={"sequence": lengths})
-        runners[f"qmill, {lengths}"] = ours(model), len(model.to_bytes())
+    for pipeline in ("auto", "dynamic"):
+        for lengths in (LENGTHS[-1:], LENGTHS):
+            sizes = {"sequence": lengths}
+            model = qmill.compile(source, calibration, pipeline=pipeline, dim=sizes)
+            runners[f"{pipeline}, {lengths}"] = ours(model), len(model.to_bytes())
     data = encoded(sentences("eval")[:60])
     results = {name: measure(run, data) for name, (run, _) in runners.items()}
     exact = results["ONNX Runtime, float"][0]

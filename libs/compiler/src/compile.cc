@@ -1,7 +1,6 @@
 // The calls that transform or convert a model.
 
 #include <algorithm>
-#include <future>
 
 #include "absl/strings/str_format.h"
 #include "cropped.h"
@@ -14,6 +13,7 @@
 #include "qmill/ir/file.h"
 #include "qmill/ir/model_notes.h"
 #include "qmill/serializers/native/native.h"
+#include "recorded.h"
 #include "retyped.h"
 #include "share_constants.h"
 #include "summarize.h"
@@ -90,17 +90,14 @@ struct Comparable {
 absl::StatusOr<Evaluation> CompareWithFloat(const Comparable& pair,
                                             DataSource& data,
                                             const Workspace& workspace) {
-  // Packing the weights takes as long as the few runs, so it is done at once.
-  auto packing = std::async(
-      workspace.threads() > 1 ? std::launch::async : std::launch::deferred,
-      workspace.Context(nullptr).make_executor, std::cref(pair.exact));
-  QMILL_ASSIGN_OR_RETURN(
-      const auto session,
-      workspace.Context(nullptr).make_executor(pair.compiled));
-  QMILL_ASSIGN_OR_RETURN(const auto float_session, packing.get());
-  const Runnable against{pair.exact, *float_session};
+  const ExecutorFactory make_executor =
+      workspace.Context(nullptr).make_executor;
   Subset few = Subset::First(data, pair.Batches(data));
   Retyped retyped(few, pair.compiled);
+  Recorded in_float;
+  QMILL_RETURN_IF_ERROR(in_float.Record(pair.exact, retyped, make_executor));
+  QMILL_ASSIGN_OR_RETURN(const auto session, make_executor(pair.compiled));
+  const Runnable against{pair.exact, in_float};
   return EvaluateModel({pair.compiled, *session}, retyped, {&against});
 }
 

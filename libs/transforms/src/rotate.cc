@@ -10,6 +10,20 @@ constexpr int64_t kLargestBlock = 64;
 // Smaller blocks spread too little to be worth a node.
 constexpr int64_t kSmallestBlock = 16;
 
+NodeOr RotatedWeights(const Tensor& weights, int64_t block,
+                      GraphBuilder& builder) {
+  // The step between is freed with this, and not only when the sweep ends.
+  GraphBuilder scratch(builder.registry());
+  const NodeOr share = scratch.Constant(Tensor::FromFloats({}, {1.0F / block}));
+  const NodeOr sums = Folded(
+      scratch.Op("rotate", {scratch.Constant(weights)}, {{"block", block}}),
+      scratch);
+  QMILL_ASSIGN_OR_RETURN(const Node* made,
+                         Folded(scratch.Op("mul", {sums, share}), scratch));
+  return made->constant() != nullptr ? builder.Constant(*made->constant())
+                                     : nullptr;
+}
+
 // x W' = (x H) (W H)' / block, for a Hadamard matrix H.
 absl::StatusOr<bool> Rotate(Graph& graph, const Options&, PassContext&) {
   // Layers that read one tensor share its rotation. Only the graph's own are
@@ -33,16 +47,12 @@ absl::StatusOr<bool> Rotate(Graph& graph, const Options&, PassContext&) {
           QMILL_ASSIGN_OR_RETURN(
               rotated, rewriter.Op("rotate", {x}, {{"block", block}}));
         }
-        const NodeOr share =
-            rewriter.Constant(Tensor::FromFloats({}, {1.0F / block}));
-        const NodeOr weights = Folded(
-            rewriter.Op("rotate", {&node.operand(1)}, {{"block", block}}),
-            rewriter);
         NodeSpec spec = Rewriter::Like(node);
         spec.operands[0] = rotated;
         QMILL_ASSIGN_OR_RETURN(
             spec.operands[1],
-            Folded(rewriter.Op("mul", {weights, share}), rewriter));
+            RotatedWeights(*node.operand(1).constant(), block, rewriter));
+        if (spec.operands[1] == nullptr) return nullptr;
         return rewriter.Add(std::move(spec));
       });
 }
