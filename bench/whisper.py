@@ -104,8 +104,7 @@ def main() -> None:
     if not (FOLDER / "decoder.onnx").exists():
         FOLDER.mkdir(parents=True, exist_ok=True)
         export(FOLDER)
-    finer = {"quantize.weights": "int8"}
-    qmill.compile(FOLDER / "encoder.onnx", pipeline="dynamic", set=finer).save(
+    qmill.compile(FOLDER / "encoder.onnx", pipeline="dynamic").save(
         FOLDER / "encoder.qm"
     )
     qmill.compile(

@@ -13,8 +13,7 @@ from transformers import WhisperProcessor
 
 if not Path("decoder.qm").exists():
     export(Path())
-    finer = {"quantize.weights": "int8"}
-    qmill.compile("encoder.onnx", pipeline="dynamic", set=finer).save("encoder.qm")
+    qmill.compile("encoder.onnx", pipeline="dynamic").save("encoder.qm")
     sizes = {"past": 448, "sequence": 4}
     decoder = qmill.compile("decoder.onnx", state={"past.*": "present.*"}, dim=sizes)
     decoder.save("decoder.qm")
