@@ -28,8 +28,8 @@ void ParseNamed(const char* flag, const char* form,
                 std::map<std::string, Value>& values) {
   for (const std::string& text : texts) {
     const size_t equals = text.rfind('=');
-    if (equals == std::string::npos ||
-        !parse(text.substr(equals + 1), values[text.substr(0, equals)] = {}))
+    Value& value = values[text.substr(0, equals)] = {};
+    if (equals == std::string::npos || !parse(text.substr(equals + 1), value))
       throw CLI::ValidationError(
           flag, absl::StrCat("expected ", form, ", not ", text));
   }

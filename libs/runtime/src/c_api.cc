@@ -48,7 +48,8 @@ qmill_status Answer(const Function& function) noexcept {
   }
 }
 
-absl::Status CheckGiven(const void* pointer, const char* what) {
+template <typename T>
+absl::Status CheckGiven(const T* pointer, const char* what) {
   QMILL_REQUIRE(pointer != nullptr, "'", what, "' is null");
   return absl::OkStatus();
 }

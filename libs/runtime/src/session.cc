@@ -127,6 +127,7 @@ struct Session::State {
     is_set[position] = false;
     if (!Takes(position, shape)) {
       std::vector<std::string> shapes;
+      shapes.reserve(entries.size());
       for (const EntryRunner& entry : entries)
         shapes.push_back(ToString(entry.ports()[position].type.shape));
       shapes.erase(std::unique(shapes.begin(), shapes.end()), shapes.end());

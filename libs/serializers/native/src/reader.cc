@@ -290,7 +290,7 @@ absl::StatusOr<Tensor> DataOf(const qm::Model& model, const Tensor& file,
   QMILL_REQUIRE(size >= 0 && IsZero(file.bytes().substr(head, start - head)) &&
                     IsZero(file.bytes().substr(start + size)),
                 kDamaged);
-  const Tensor data = file.View({ScalarType::kUint8, {size}}, start);
+  Tensor data = file.View({ScalarType::kUint8, {size}}, start);
   int64_t next = 0;
   for (const qm::Blob* blob : *model.blobs()) {
     if (blob->bytes() != nullptr) continue;

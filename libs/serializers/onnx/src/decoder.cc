@@ -43,6 +43,7 @@ struct Decoder {
 absl::StatusOr<Decoder> Survey(const SourceModel& model,
                                const ReadOptions& options) {
   std::vector<std::string> names;
+  names.reserve(model.inputs.size());
   for (const InputRecord& input : model.inputs) names.push_back(input.name);
   QMILL_ASSIGN_OR_RETURN(
       const auto pairs, PairStates(options.states, names, model.graph.outputs));

@@ -9,6 +9,7 @@ extern "C" {
 
 // For qmill_model_options. It finds the plugins that a model names in the
 // folders of QMILL_PLUGIN_PATH, or else in the installation.
+// NOLINTNEXTLINE(readability-identifier-naming): it is C.
 QMILL_API const struct qmill_plugin_loader* qmill_installed_plugins(void);
 
 #ifdef __cplusplus

@@ -42,7 +42,7 @@ absl::StatusOr<Panels> CheckPanels(const Node& node, size_t others) {
           node.operand(1).tensor().rank() == 4,
       "all operands but the first must be constants, and the weights have 4 "
       "axes");
-  const Panels panels = Panels::Of(node);
+  Panels panels = Panels::Of(node);
   const int64_t filters = panels.filters();
   const int64_t depth = panels.depth();
   const int bits = rest.size() == others + 3 ? 4 : 8;
