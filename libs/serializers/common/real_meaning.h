@@ -37,6 +37,7 @@ inline bool SumsIntegers(const Node& node) {
 inline double StepByOperands(const Node& node, int64_t channel = 0) {
   const Node& x = node.operand(0);
   // A function has a step of its own, and a norm has that of its gain.
+  if (node.Is("hypot")) return StepBeforeStage(node, channel);
   if (node.op().Find<FloatForm>() != nullptr &&
       !node.Has("input_zero_points")) {
     return node.operands().size() == 1 ? StepBeforeStage(node, channel)
