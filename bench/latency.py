@@ -1,15 +1,14 @@
-"""Times qmill, ONNX Runtime and LiteRT in interleaved rounds, at batch 1.
+"""Times qmill and its peers in interleaved rounds, at batch 1, all from Python.
 
-Each ratio is the median, over the rounds, of two timings of the same round.
+Each ratio is the median, over the rounds, of two timings of the same round. It
+needs build/release/python on PYTHONPATH, and openvino, nncf and matplotlib.
 """
 
 import argparse
-import json
 import logging
 import statistics
-import subprocess
 import time
-from collections.abc import Callable
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -17,26 +16,29 @@ import imagenet
 import numpy as np
 import ort_quantize
 import peers
-from corpus import MODELS, QMILL, corpus, print_table, qmill, qmill_json
+from corpus import MODELS, QMILL, corpus, print_table
+from corpus import qmill as command
 from samples import samples
+
+import qmill
 
 TFLITE = ("resnet8_int8", "kws_int8", "vww_int8", "ad_int8")
 GENERATED = {"resnet18": imagenet.resnet18, "mobilenet_v2": imagenet.mobilenet_v2}
 CALIBRATION_SAMPLES = 16
 # The peers' files are kept here, as they take long to make.
 FOLDER = QMILL.parents[2] / "latency"
-# The peers whose arithmetic does not saturate. ORT's default needs VNNI for that.
-RIGHT_PEERS = ["ORT float", "ORT exact", "LiteRT"]
-if "vnni" in Path("/proc/cpuinfo").read_text():
-    RIGHT_PEERS.append("ORT default")
 
-# Runs for about the given seconds, and gives the median in milliseconds.
-Timer = Callable[[float], float]
-# By name: the arguments of `qmill bench`, and the runs of the peers.
-Contestants = tuple[dict[str, list[object]], dict[str, peers.Run]]
+OURS = ("int8", "int16", "float")
+FLOAT_PEERS = ("ORT float", "OpenVINO float")
+# Without VNNI its products can overflow, so it is then shown but not counted.
+SATURATES = () if "vnni" in Path("/proc/cpuinfo").read_text() else ("ORT default",)
+LEAD = "Fastest peer / int8"
+FLOAT_LEAD = "Faster float peer / float"
+
+Row = dict[str, float]
 
 
-def time_peer(run: peers.Run, threads: int, seconds: float) -> float:
+def median_ms(run: peers.Run, threads: int, seconds: float) -> float:
     times: list[float] = []
     end = time.perf_counter() + seconds
     while (start := time.perf_counter()) < end or len(times) < 5:
@@ -47,89 +49,110 @@ def time_peer(run: peers.Run, threads: int, seconds: float) -> float:
     return 1000 * statistics.median(times)
 
 
-def time_qmill(model: list[object], threads: int, seconds: float) -> float:
-    timing = qmill_json("bench", *model, "--threads", threads, "--seconds", seconds)
-    return float(timing["median_ms"])
+def in_qmill(path: Path, sample: object, threads: int) -> peers.Run:
+    """As users call it: from a plain array, to new arrays."""
+    return partial(qmill.load(path, threads=threads).session().run, sample)
 
 
-def tflite_contestants(name: str, threads: int) -> Contestants:
+def tflite_contestants(name: str, threads: int) -> dict[str, peers.Run]:
     path = corpus() / "tflite" / f"{name}.tflite"
-    sample = np.load(path.with_suffix(".expected.npz"))["in0"][0]
-    qmill("compile", path, "-o", FOLDER / f"{name}.int8.qm")
-    return (
-        {"int8": [FOLDER / f"{name}.int8.qm"]},
-        {"LiteRT": peers.litert(path, sample, threads)},
-    )
+    sample = np.load(path.with_suffix(".expected.npz"))["in0"][0].copy()
+    compiled = FOLDER / f"{name}.int8.qm"
+    command("compile", path, "-o", compiled)
+    return {
+        "int8": in_qmill(compiled, sample, threads),
+        "LiteRT": peers.litert(path, sample, threads),
+    }
 
 
-def onnx_contestants(name: str, threads: int) -> Contestants:
+def onnx_contestants(name: str, threads: int) -> dict[str, peers.Run]:
     data = FOLDER / f"{name}.npy"
-    x = np.load(samples("imagenet" if name in GENERATED else name, "calib"))
+    x = np.load(samples("imagenet" if name in GENERATED else name, "calib"), "r")
     np.save(data, x[:CALIBRATION_SAMPLES])
+    sample = np.array(x[:1])
     if name in GENERATED:
         path, flags = GENERATED[name](FOLDER / f"{name}.onnx"), []
     else:
         path, flags = MODELS[name].path, list(MODELS[name].flags)
-    ours: dict[str, list[object]] = {}
+    runs = {}
     for pipeline in ("int8", "int16"):
         compiled = FOLDER / f"{name}.{pipeline}.qm"
-        qmill("compile", path, *flags, "-c", data, "-p", pipeline, "-o", compiled)
-        ours[pipeline] = [compiled]
-    ours["float"] = [path, *flags]
+        command("compile", path, *flags, "-c", data, "-p", pipeline, "-o", compiled)
+        runs[pipeline] = in_qmill(compiled, sample, threads)
 
     prepared = FOLDER / f"{name}.prepared.onnx"
     quantized = FOLDER / f"{name}.uint8.onnx"
+    nncf = FOLDER / f"{name}.nncf.xml"
     if not quantized.exists():
-        ort_quantize.prepare(path, x[:1].shape, prepared)
+        ort_quantize.prepare(path, sample.shape, prepared)
+        peers.quantize_with_nncf(prepared, data, nncf)
         ort_quantize.quantize(prepared, data, "MinMax", quantized, "QUInt8")
-    return ours, {
-        "ORT float": peers.onnx_runtime(prepared, x[:1], threads),
-        "ORT exact": peers.onnx_runtime(quantized, x[:1], threads, exact=True),
-        "ORT default": peers.onnx_runtime(quantized, x[:1], threads),
+    runs |= {
+        "float": in_qmill(prepared, sample, threads),
+        "ORT float": peers.onnx_runtime(prepared, sample, threads),
+        "ORT exact": peers.onnx_runtime(quantized, sample, threads, exact=True),
+        "ORT default": peers.onnx_runtime(quantized, sample, threads),
+        "OpenVINO float": peers.openvino(prepared, sample, threads, float32=True),
+        "OpenVINO default": peers.openvino(prepared, sample, threads),
     }
+    if nncf.exists():
+        runs["NNCF"] = peers.openvino(nncf, sample, threads)
+    return runs
 
 
-def make_timers(name: str, threads: int) -> dict[str, Timer]:
+def measure(name: str, options: argparse.Namespace) -> Row:
     prepare = tflite_contestants if name in TFLITE else onnx_contestants
-    ours, theirs = prepare(name, threads)
-    return {key: partial(time_qmill, model, threads) for key, model in ours.items()} | {
-        key: partial(time_peer, run, threads) for key, run in theirs.items()
-    }
-
-
-def peak_gmacs() -> float:
-    """The most exact integer products that one core does in a second."""
-    command = [
-        str(QMILL.with_name("kernels_bench")),
-        "--benchmark_filter=peak",
-        "--benchmark_min_time=0.02",
-        "--benchmark_format=json",
-    ]
-    report = json.loads(subprocess.check_output(command, stderr=subprocess.DEVNULL))
-    return float(report["benchmarks"][0]["GMAC"])
-
-
-def measure(name: str, options: argparse.Namespace) -> dict[str, float]:
-    timers = make_timers(name, options.threads)
+    runs = prepare(name, options.threads)
     rounds = [
-        {key: timer(options.seconds) for key, timer in timers.items()}
-        | {"peak": peak_gmacs()}
+        [median_ms(run, options.threads, options.seconds) for run in runs.values()]
         for _ in range(options.rounds)
     ]
-    times = {key: np.array([each[key] for each in rounds]) for key in rounds[0]}
-    fastest = min(
-        (times[peer] for peer in RIGHT_PEERS if peer in times),
-        key=lambda each: float(np.median(each)),
+    times = dict(zip(runs, np.transpose(rounds), strict=True))
+    row = {key: float(np.median(each)) for key, each in times.items()}
+
+    def ratio(theirs: list[str], ours: str) -> float:
+        fastest = min(theirs, key=lambda key: row[key])
+        return float(np.median(times[fastest] / times[ours]))
+
+    row[LEAD] = ratio([key for key in runs if key not in OURS + SATURATES], "int8")
+    if "float" in runs:
+        row[FLOAT_LEAD] = ratio(list(FLOAT_PEERS), "float")
+        row["int16 / int8"] = ratio(["int16"], "int8")
+    return row
+
+
+def report(results: dict[str, Row]) -> None:
+    keys = list(dict.fromkeys(key for row in results.values() for key in row))
+    keys.sort(key=lambda key: "/" in key)
+    means = {
+        key: statistics.geometric_mean(row[key] for row in results.values())
+        for key in keys
+        if "/" in key
+    }
+    print_table(
+        ["Model", *keys],
+        [
+            [name, *(f"{row[key]:.3g}" if key in row else "" for key in keys)]
+            for name, row in (results | {"Geometric mean": means}).items()
+        ],
     )
-    macs = qmill_json("inspect", FOLDER / f"{name}.int8.qm")["macs"]
-    peak = times.pop("peak") * options.threads
-    columns = {f"{key} ms": each for key, each in times.items()}
-    columns["fastest right peer / int8"] = fastest / times["int8"]
-    if "float" in times:
-        columns["ORT default / int8"] = times["ORT default"] / times["int8"]
-        columns["float / ORT float"] = times["float"] / times["ORT float"]
-    columns["share of peak"] = macs / times["int8"] / 1e6 / peak
-    return {key: float(np.median(each)) for key, each in columns.items()}
+    print()
+
+
+def plot(results: dict[str, Row], path: Path) -> None:
+    from matplotlib import pyplot
+
+    pyplot.rcParams["svg.fonttype"] = "none"
+    figure, axes = pyplot.subplots(figsize=(7, 4.5), layout="constrained")
+    for key, shift in ((LEAD, -0.2), (FLOAT_LEAD, 0.2)):
+        places = np.arange(len(results)) + shift
+        axes.barh(places, [row[key] for row in results.values()], 0.4, label=key)
+    axes.set_yticks(range(len(results)), list(results))
+    axes.invert_yaxis()
+    axes.axvline(1, color="black", linewidth=1)
+    axes.set_xlabel("Times as fast as the peer")
+    axes.legend()
+    figure.savefig(path, metadata={"Date": None})
 
 
 def main() -> None:
@@ -138,26 +161,21 @@ def main() -> None:
     parser.add_argument("models", nargs="*", default=names, help=", ".join(names))
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--seconds", type=float, default=0.1, help="for each timing")
+    parser.add_argument("--seconds", type=float, default=0.05, help="for each timing")
+    parser.add_argument("--plot", type=Path, help="an SVG file for the ratios")
     options = parser.parse_args()
     logging.disable(logging.WARNING)
+    warnings.simplefilter("ignore")
     FOLDER.mkdir(exist_ok=True)
 
     results = {name: measure(name, options) for name in options.models}
-    keys = list(dict.fromkeys(key for row in results.values() for key in row))
-    keys.sort(key=lambda key: not key.endswith(" ms"))
-    results["geometric mean"] = {
-        key: statistics.geometric_mean(r[key] for r in results.values() if key in r)
-        for key in keys
-        if not key.endswith(" ms")
-    }
-    print_table(
-        ["Model", *keys],
-        [
-            [name, *(f"{row[key]:.3g}" if key in row else "" for key in keys)]
-            for name, row in results.items()
-        ],
-    )
+    cnns = {name: row for name, row in results.items() if name not in TFLITE}
+    imported = {name: row for name, row in results.items() if name in TFLITE}
+    for table in (cnns, imported):
+        if table:
+            report(table)
+    if options.plot:
+        plot(cnns, options.plot)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
-"""One run of a model in ONNX Runtime or LiteRT, ready to be timed."""
+"""One run of a model in each peer, ready to be timed."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,8 @@ import onnxruntime
 from ai_edge_litert.interpreter import Interpreter
 
 onnxruntime.set_default_logger_severity(3)
+# With this, NNCF sends no usage reports.
+os.environ["NNCF_CI"] = "1"
 
 Run = Callable[[], object]
 
@@ -37,3 +40,36 @@ def litert(path: Path, sample: Any, threads: int) -> Run:
     )
     invoke: Run = interpreter.invoke
     return invoke
+
+
+def openvino(path: Path, sample: Any, threads: int, float32: bool = False) -> Run:
+    """Unless told otherwise, it computes floats in bfloat16 on a CPU that has it."""
+    import openvino as ov
+
+    config: dict[str, Any] = {"INFERENCE_NUM_THREADS": threads}
+    # Else it would bind the thread that all the others run on to one core.
+    config["ENABLE_CPU_PINNING"] = False
+    config["ENABLE_HYPER_THREADING"] = True
+    if float32:
+        config["INFERENCE_PRECISION_HINT"] = "f32"
+    request = ov.compile_model(path, "CPU", config).create_infer_request()
+    tensor = ov.Tensor(np.array(sample))
+    # Below its Python layer, which converts and wraps every input and output.
+    infer = ov._pyopenvino.InferRequest.infer
+    return lambda: infer(request, tensor, True, False)
+
+
+def quantize_with_nncf(path: Path, data: Path, output: Path) -> None:
+    """Writes OpenVINO's int8 model, unless NNCF fails on it."""
+    import nncf
+    import openvino as ov
+
+    batches = [x[None] for x in np.load(data)]
+    try:
+        model = nncf.quantize(
+            ov.Core().read_model(path), nncf.Dataset(batches), subset_size=len(batches)
+        )
+    except (RuntimeError, ValueError, IndexError) as error:
+        print(f"NNCF fails on {path.name}: {error}")
+        return
+    ov.save_model(model, output, compress_to_fp16=False)

@@ -1,6 +1,6 @@
 qmill_add_library(backends VERSION 0.2.0
   SOURCES
-    host_program.cc memory_plan.cc register.cc session.cc team.cc
+    host_program.cc memory_plan.cc profile.cc register.cc session.cc team.cc
     partition/partition.cc partition/regions.cc partition/schedule.cc
     kernels/attention.cc kernels/cache.cc kernels/matmul.cc kernels/panel_dense.cc
     kernels/rotary.cc kernels/row_dense.cc

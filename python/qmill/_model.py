@@ -137,10 +137,14 @@ class Model:
             printed, page = task.run(lambda c: c.report(self._model, samples, other))
         return Report(Evaluation._of(printed), page)
 
-    def bench(self, *, seconds: float = 1, threads: int = 1) -> Timing:
-        """Measures latency on random inputs."""
+    def bench(
+        self, *, seconds: float = 1, threads: int = 1, profile: bool = False
+    ) -> Timing:
+        """Measures latency on random inputs, and with `profile` that of each step."""
         task = Task({"threads": threads})
-        return Timing._of(task.run(lambda call: call.benchmark(self._model, seconds)))
+        return Timing._of(
+            task.run(lambda c: c.benchmark(self._model, seconds, profile))
+        )
 
     def save(self, path: FilePath) -> None:
         """Writes a .qm. A failure leaves what was there whole."""

@@ -91,6 +91,7 @@ class Timing(_Printed):
     runs: int
     threads: int
     isa: str
+    profile: list[dict[str, Any]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -123,8 +123,9 @@ class Call : private compiler::Cluster {
     return ToDict(Run(compiler::RunAll, model, DataOf(data)));
   }
 
-  nb::tuple Benchmark(const Model& model, double seconds) {
-    return TextAndJson(Run(compiler::Benchmark, model, seconds));
+  nb::tuple Benchmark(const Model& model, double seconds, bool profiles) {
+    return TextAndJson(Run(profiles ? compiler::Profile : compiler::Benchmark,
+                           model, seconds));
   }
 
   void Export(const Model& model, const std::string& format,

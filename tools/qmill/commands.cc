@@ -102,8 +102,8 @@ absl::Status Report(const Arguments& arguments) {
 }
 
 absl::Status Bench(const Arguments& arguments) {
-  return Print(compiler::Benchmark(arguments.model, arguments.seconds,
-                                   SetupOf(arguments)),
+  const auto time = arguments.profile ? compiler::Profile : compiler::Benchmark;
+  return Print(time(arguments.model, arguments.seconds, SetupOf(arguments)),
                arguments);
 }
 

@@ -22,6 +22,7 @@ struct Arguments {
   std::string against;
   std::string annotated;
   double seconds = 1;
+  bool profile = false;
   std::string format;
   OptionText format_options;
   std::string topic;

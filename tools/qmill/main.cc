@@ -126,6 +126,8 @@ class CommandLine {
     bench.add_option("--seconds", arguments_.seconds, "How long to run")
         ->check(CLI::Range(0.0, 3600.0))
         ->capture_default_str();
+    bench.add_flag("--profile", arguments_.profile,
+                   "Also give each step's time, share of peak and kernel");
     AddJson(bench);
 
     AddJson(AddModelCommand(

@@ -31,6 +31,12 @@ class PlannedProgram : public HostProgram,
       int threads) const override;
   absl::StatusOr<std::unique_ptr<Executor>> NewSession(
       int threads, UpdatedInputs& updated) const override;
+  absl::StatusOr<std::vector<StepTime>> Profile(Inputs inputs, int threads,
+                                                double seconds) const override;
+
+  // By node index: the time of each run in ms, if the node does any work.
+  absl::StatusOr<std::vector<Floats>> TimeNodes(Inputs inputs, int threads,
+                                                double seconds) const;
 
   const Graph& graph() const { return graph_; }
   const MemoryPlan& memory() const { return memory_; }

@@ -17,10 +17,8 @@ absl::Status RegisterBackends(Registry& registry) {
       const auto make_for_isa =
           [make](const Node& node,
                  absl::string_view isa) -> std::unique_ptr<HostKernel> {
-        for (const Simd* simd : SupportedSimd()) {
-          if (isa == simd->isa) return make(node, *simd);
-        }
-        return nullptr;
+        const Simd* simd = FindSimd({isa.data(), isa.size()});
+        return simd == nullptr ? nullptr : make(node, *simd);
       };
       for (const char* op : ops) registrar.Attach(op, Kernel{make_for_isa});
     };

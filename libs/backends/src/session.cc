@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "clock.h"
 #include "host_program.h"
 #include "qmill/analysis/liveness.h"
 #include "qmill/ir/threads.h"
@@ -42,9 +43,7 @@ class Session : public Executor {
   absl::Status Run(Inputs inputs, const Observer& observer) override {
     QMILL_RETURN_IF_ERROR(CheckInputs(program_->graph(), inputs));
     if (observer && program_->unjoined()) return RunUnjoined(inputs, observer);
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      Bind(inputs_[i], inputs[i], observer != nullptr);
-    }
+    BindAll(inputs, observer != nullptr);
     for (size_t first = 0, end = 0; first < steps_.size(); first = end) {
       Step& step = steps_[first];
       end = first + 1;
@@ -63,6 +62,24 @@ class Session : public Executor {
   }
 
   absl::Span<const Tensor> outputs() const override { return outputs_; }
+
+  // A run that appends each step's time to those of its node.
+  absl::Status RunTimed(Inputs inputs, std::vector<Floats>& times) {
+    QMILL_RETURN_IF_ERROR(CheckInputs(program_->graph(), inputs));
+    BindAll(inputs, /*is_observed=*/false);
+    for (size_t i = 0; i < steps_.size(); ++i) {
+      Step& step = steps_[i];
+      if (!step.evaluates && step.kernel == nullptr) continue;
+      const Clock::time_point start = Clock::now();
+      if (step.evaluates) {
+        QMILL_RETURN_IF_ERROR(RunWithoutKernel(step));
+      } else {
+        RunKernels(i, i + 1);
+      }
+      times[step.node->index()].push_back(MillisecondsSince(start));
+    }
+    return absl::OkStatus();
+  }
 
  private:
   struct Step {
@@ -171,6 +188,11 @@ class Session : public Executor {
       input->needs_copy = true;
   }
 
+  void BindAll(Inputs inputs, bool is_observed) {
+    for (size_t i = 0; i < inputs.size(); ++i)
+      Bind(inputs_[i], inputs[i], is_observed);
+  }
+
   void Bind(Input& input, const Tensor& given, bool is_observed) const {
     // An output of the last run lies in the arena, which this one overwrites.
     const bool in_arena =
@@ -223,6 +245,23 @@ absl::StatusOr<std::unique_ptr<Executor>> PlannedProgram::NewSession(
   return Guarded([&]() -> absl::StatusOr<std::unique_ptr<Executor>> {
     return std::make_unique<Session>(shared_from_this(), threads, updated);
   });
+}
+
+absl::StatusOr<std::vector<Floats>> PlannedProgram::TimeNodes(
+    Inputs inputs, int threads, double seconds) const {
+  constexpr int kLeastRuns = 3;
+  constexpr int kMostRuns = 1000;
+  QMILL_ASSIGN_OR_RETURN(const auto session, NewSession(threads));
+  std::vector<Floats> times(graph_.nodes().size());
+  const Clock::time_point start = Clock::now();
+  for (int runs = 0;
+       runs < kLeastRuns ||
+       (runs < kMostRuns && MillisecondsSince(start) < 1000 * seconds);
+       ++runs) {
+    QMILL_RETURN_IF_ERROR(
+        static_cast<Session&>(*session).RunTimed(inputs, times));
+  }
+  return times;
 }
 
 }  // namespace qmill

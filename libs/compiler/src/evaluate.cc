@@ -7,6 +7,7 @@
 #include "qmill/ir/file.h"
 #include "qmill/serializers/report/report.h"
 #include "retyped.h"
+#include "timing.h"
 #include "workspace.h"
 
 namespace qmill::compiler {
@@ -74,6 +75,9 @@ absl::StatusOr<Report> ReportIn(Workspace& workspace, const Source& quantized,
   if (findings.model_name == findings.reference_name)
     findings.model_name += ", compiled";
   findings.evaluation = std::move(evaluation);
+  // Random inputs may be refused, as indices or lengths. The rest still holds.
+  findings.profile =
+      QuickProfile(model.graph).value_or(std::vector<StepTime>());
   QMILL_ASSIGN_OR_RETURN(report.html, RenderReport(model.graph, findings));
 
   if (!options.output.empty())

@@ -59,6 +59,16 @@ Json JsonOf(const Compilation& made) {
           {"warnings", made.warnings}};
 }
 
+Json JsonOf(const StepTime& step) {
+  return {{"name", step.name},
+          {"ops", step.ops},
+          {"shape", step.shape},
+          {"kernel", step.kernel},
+          {"median_ms", step.median_ms},
+          {"macs", step.macs},
+          {"share_of_peak", OrNull(step.share_of_peak)}};
+}
+
 template <typename Item>
 Json JsonOf(const std::vector<Item>& items) {
   Json list = Json::array();
@@ -95,12 +105,11 @@ std::string ToJson(const Evaluation& evaluation) {
 }
 
 std::string ToJson(const Timing& timing) {
-  return Dump({{"median_ms", timing.median_ms},
-               {"min_ms", timing.min_ms},
-               {"p90_ms", timing.p90_ms},
-               {"runs", timing.runs},
-               {"threads", timing.threads},
-               {"isa", timing.isa}});
+  Json json = {{"median_ms", timing.median_ms}, {"min_ms", timing.min_ms},
+               {"p90_ms", timing.p90_ms},       {"runs", timing.runs},
+               {"threads", timing.threads},     {"isa", timing.isa}};
+  if (!timing.profile.empty()) json["profile"] = JsonOf(timing.profile);
+  return Dump(json);
 }
 
 }  // namespace qmill::compiler

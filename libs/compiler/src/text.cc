@@ -1,3 +1,4 @@
+#include <array>
 #include <map>
 #include <utility>
 
@@ -101,6 +102,32 @@ std::string CompilationText(const Summary& summary) {
   return lines.Take();
 }
 
+std::string ProfileText(const std::vector<StepTime>& steps) {
+  double total = 0;
+  size_t widths[3] = {9, 6, 6};
+  for (const StepTime& step : steps) {
+    total += step.median_ms;
+    widths[0] = std::max(widths[0], absl::StrJoin(step.ops, "+").size());
+    widths[1] = std::max(widths[1], ToString(step.shape).size());
+    widths[2] = std::max(widths[2], step.kernel.size());
+  }
+  const auto row = [&](const std::array<std::string, 7>& cells) {
+    return absl::StrFormat("%9s %7s %7s  %-*s  %-*s  %-*s  %s\n", cells[0],
+                           cells[1], cells[2], widths[0], cells[3], widths[1],
+                           cells[4], widths[2], cells[5], cells[6]);
+  };
+  std::string text =
+      row({"ms", "of run", "of peak", "operators", "result", "kernel", "node"});
+  for (const StepTime& step : steps) {
+    text += row({absl::StrFormat("%.4f", step.median_ms),
+                 Percent(step.median_ms / total),
+                 step.share_of_peak ? Percent(*step.share_of_peak) : "",
+                 absl::StrJoin(step.ops, "+"), ToString(step.shape),
+                 step.kernel, step.name});
+  }
+  return text;
+}
+
 }  // namespace
 
 std::string ToText(const Summary& summary) {
@@ -150,7 +177,13 @@ std::string ToText(const Timing& timing) {
   lines.Add("runs", timing.runs);
   lines.Add("threads", timing.threads);
   lines.Add("isa", timing.isa);
-  return lines.Take();
+  if (timing.profile.empty()) return lines.Take();
+  Tally unaided;
+  for (const StepTime& step : timing.profile) {
+    if (step.kernel == StepTime::kReference) ++unaided[step.ops.front()];
+  }
+  lines.Add("no kernel", unaided.empty() ? "none" : Listed(unaided));
+  return lines.Take() + "\n" + ProfileText(timing.profile);
 }
 
 }  // namespace qmill::compiler

@@ -204,5 +204,12 @@ const std::vector<const Simd*>& SupportedSimd() {
   return *kSupported;
 }
 
+const Simd* FindSimd(std::string_view isa) {
+  for (const Simd* simd : SupportedSimd()) {
+    if (isa == simd->isa) return simd;
+  }
+  return nullptr;
+}
+
 }  // namespace qmill
 #endif

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string_view>
 #include <vector>
 
 // The vector loops, behind one table for each instruction set. They know
@@ -390,6 +391,8 @@ struct Simd {
 
 // The tables that this CPU can run: the default first.
 const std::vector<const Simd*>& SupportedSimd();
+// One of those, or null.
+const Simd* FindSimd(std::string_view isa);
 
 }  // namespace qmill
 

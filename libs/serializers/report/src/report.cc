@@ -6,6 +6,7 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "charts.h"
 #include "qmill/ir/rewriter.h"
@@ -297,6 +298,32 @@ std::string MemoryOverTime(const Graph& flat, const Findings& findings) {
          report::LineChart({live}, labels, "node", "KiB");
 }
 
+std::string SlowestSteps(std::vector<StepTime> steps) {
+  if (steps.empty()) return "";
+  std::ranges::stable_sort(steps, std::greater(), &StepTime::median_ms);
+  double total = 0;
+  for (const StepTime& step : steps) total += step.median_ms;
+  std::vector<std::vector<std::string>> rows[2];
+  for (const StepTime& step : steps) {
+    rows[rows[0].size() == kWorstLayers].push_back(
+        {Escaped(step.name), Escaped(absl::StrJoin(step.ops, ", ")),
+         Escaped(step.kernel), StrFormat("%.4f", step.median_ms),
+         Percent(step.median_ms / total),
+         step.share_of_peak ? Percent(*step.share_of_peak) : ""});
+  }
+  const std::vector<std::string> headings = {"Node", "Operators",   "Kernel",
+                                             "#ms",  "#Of the run", "#Of peak"};
+  std::string html =
+      Heading("Time", StrFormat("A run took %.3g ms on one thread of the "
+                                "machine that made this page. The slowest "
+                                "steps come first.",
+                                total)) +
+      Table("profile", headings, rows[0]);
+  if (rows[1].empty()) return html;
+  return StrCat(html, "<details><summary>", rows[1].size(), " more</summary>",
+                Table("quicker", headings, rows[1]), "</details>\n");
+}
+
 }  // namespace
 
 absl::StatusOr<std::string> RenderReport(const Graph& quantized,
@@ -314,7 +341,8 @@ absl::StatusOr<std::string> RenderReport(const Graph& quantized,
       title, ": qmill report</title>\n<style>", kStyle, "</style>\n<h1>", title,
       "</h1>\n", Verdict(quantized, findings), WorstLayers(findings.layers),
       ErrorByDepth(findings.layers), Histograms(findings.layers),
-      BackendMap(flat), MemoryOverTime(flat, findings), "</html>\n");
+      BackendMap(flat), MemoryOverTime(flat, findings),
+      SlowestSteps(findings.profile), "</html>\n");
 }
 
 }  // namespace qmill

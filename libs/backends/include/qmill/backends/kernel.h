@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <string>
 
 #include "qmill/ir/facets.h"
 
@@ -30,6 +31,8 @@ class QMILL_API HostKernel {
   virtual int64_t max_parts() const { return 1; }
   // Must not allocate or throw.
   virtual void Run(const KernelCall& call) const = 0;
+  // For profiles.
+  virtual std::string name() const { return "vector loop"; }
 };
 
 // The facet for a fast path. `make` returns null to leave the node to another

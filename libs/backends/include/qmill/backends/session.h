@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "qmill/ir/executor.h"
+#include "qmill/ir/findings.h"
 
 namespace qmill {
 
@@ -37,6 +38,13 @@ class QMILL_API HostProgram {
   virtual absl::StatusOr<std::unique_ptr<Executor>> NewSession(
       int threads, UpdatedInputs& /*updated*/) const {
     return NewSession(threads);
+  }
+  // Times each step on those inputs, in a session of its own, for about that
+  // long.
+  virtual absl::StatusOr<std::vector<StepTime>> Profile(
+      absl::Span<const Tensor> /*inputs*/, int /*threads*/,
+      double /*seconds*/) const {
+    return absl::UnimplementedError("this program has no profile");
   }
 };
 

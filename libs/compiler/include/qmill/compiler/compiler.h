@@ -104,6 +104,11 @@ QMILL_API absl::StatusOr<Timing> Benchmark(const Source& source,
                                            double seconds = 1,
                                            const Setup& setup = {});
 
+// The same, and as long again for the time of each step.
+QMILL_API absl::StatusOr<Timing> Profile(const Source& source,
+                                         double seconds = 1,
+                                         const Setup& setup = {});
+
 // What is built in, bundled, or named in the setup.
 struct Catalog {
   std::shared_ptr<const Registry> registry;

@@ -80,6 +80,8 @@ struct Timing {
   int64_t runs = 0;
   int threads = 1;
   std::string isa;
+  // From Profile.
+  std::vector<StepTime> profile;
 };
 
 // The text of a compilation is brief, and leaves out its notes and warnings.

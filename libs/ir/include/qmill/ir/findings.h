@@ -68,6 +68,22 @@ struct QMILL_API LayerError {
   std::string Cure() const;
 };
 
+// One step of a run on the host: a node, or several that share a kernel.
+struct StepTime {
+  static constexpr char kReference[] = "reference evaluator";
+
+  // Of its last node: the first source name, if there is one.
+  std::string name;
+  std::vector<std::string> ops;
+  Shape shape;
+  // What ran it, or kReference.
+  std::string kernel;
+  double median_ms = 0;
+  int64_t macs = 0;
+  // Its products a second, over the most that its threads do on its type.
+  std::optional<double> share_of_peak;
+};
+
 // A quantized model against its float model.
 struct QMILL_API Findings {
   // As the user knows the files.
@@ -79,6 +95,8 @@ struct QMILL_API Findings {
   // By node index after InlineRegions: the working memory that is live.
   Ints live_bytes;
   int64_t weight_bytes = 0;
+  // On one thread of this host. It may be empty.
+  std::vector<StepTime> profile;
 
   // By its own error. Null if there are no layers.
   const LayerError* WorstLayer() const;

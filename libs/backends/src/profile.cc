@@ -1,0 +1,104 @@
+// Where the time of a run goes.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "clock.h"
+#include "host_program.h"
+#include "kernels/simd.h"
+#include "qmill/analysis/counts.h"
+#include "qmill/ir/threads.h"
+
+namespace qmill {
+namespace {
+
+// The products a millisecond of the widest loop for operands of `size` bytes,
+// when they lie in the first-level cache and the sums are only stored.
+double PeakOf(const Simd& simd, int64_t size) {
+  constexpr int64_t kRows = 96;
+  constexpr int64_t kSteps = 128;
+  constexpr int kRepeats = 8;
+  constexpr int kTries = 50;
+  const auto loop = [&](Packing packing) {
+    return simd.multiply[static_cast<int>(packing)];
+  };
+  const Packing packing = size > 2 ? Packing::kFloats
+                          : size == 1 && loop(Packing::kQuads) != nullptr
+                              ? Packing::kQuads
+                              : Packing::kPairs;
+  const Tensor zeros({ScalarType::kInt32, {kSteps * 2 * kMaxLanes}});
+  Tensor sums({ScalarType::kInt32, {kRows * 2 * kMaxLanes}});
+  std::array<int32_t, kRows> offsets;
+  for (int64_t row = 0; row < kRows; ++row) offsets[row] = 64 * row;
+  const Segment segment{0, kSteps};
+  double least = INFINITY;
+  for (int i = 0; i < kTries; ++i) {
+    const Clock::time_point start = Clock::now();
+    for (int repeat = 0; repeat < kRepeats; ++repeat) {
+      loop(packing)({zeros.data(), offsets.data(), kRows, &segment, 1,
+                     zeros.data(), zeros.data(), 2, sums.mutable_data()});
+    }
+    least = std::min(least, MillisecondsSince(start));
+  }
+  const int64_t per_step = packing == Packing::kFloats  ? 1
+                           : packing == Packing::kPairs ? 2
+                                                        : 4;
+  return kRepeats * kRows * kSteps * per_step * 2 * simd.lanes / least;
+}
+
+// Adds the node, or the nodes that were fused into it. Gives the size of the
+// operands of their products.
+int64_t Describe(const Node& node, StepTime& step) {
+  int64_t size = 0;
+  if (node.Is(Structure::kRegion)) {
+    for (const Node* inner : node.graph().nodes()) {
+      if (!inner->op().Has(kStructural))
+        size = std::max(size, Describe(*inner, step));
+    }
+    return size;
+  }
+  step.name = node.sources().empty() ? node.name() : node.sources().front();
+  step.ops.push_back(node.spec().op);
+  const auto* macs = node.op().Find<CountMacs>();
+  if (macs == nullptr) return 0;
+  step.macs += macs->count(node);
+  size = SizeOf(node.operand(0).scalar());
+  // A layer that rounds its own rows multiplies in the type of its weights.
+  return node.operands().size() > 1 && IsFloat(node.operand(0).scalar()) &&
+                 !IsFloat(node.operand(1).scalar())
+             ? 1
+             : size;
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<StepTime>> PlannedProgram::Profile(
+    Inputs inputs, int threads, double seconds) const {
+  return Guarded([&]() -> absl::StatusOr<std::vector<StepTime>> {
+    QMILL_ASSIGN_OR_RETURN(std::vector<Floats> times,
+                           TimeNodes(inputs, threads, seconds));
+    const Simd* simd = FindSimd(isa_);
+    std::map<int64_t, double> peaks;
+    std::vector<StepTime> steps;
+    for (const Node* node : graph_.nodes()) {
+      Floats& own = times[node->index()];
+      if (own.empty()) continue;
+      std::ranges::sort(own);
+      StepTime& step = steps.emplace_back();
+      step.median_ms = own[own.size() / 2];
+      if (!node->type().elements().empty()) step.shape = node->shape();
+      step.kernel = kernel(*node) != nullptr ? kernel(*node)->name()
+                    : nested(*node).empty()  ? StepTime::kReference
+                                             : "nested steps";
+      const int64_t size = Describe(*node, step);
+      if (step.macs == 0 || simd == nullptr || step.median_ms == 0) continue;
+      if (!peaks.contains(size)) peaks[size] = PeakOf(*simd, size);
+      step.share_of_peak = step.macs / step.median_ms / peaks[size] /
+                           (threads == 0 ? CountUsableCores() : threads);
+    }
+    return steps;
+  });
+}
+
+}  // namespace qmill
