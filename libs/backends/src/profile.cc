@@ -20,13 +20,10 @@ double PeakOf(const Simd& simd, int64_t size) {
   constexpr int64_t kSteps = 128;
   constexpr int kRepeats = 8;
   constexpr int kTries = 50;
-  const auto loop = [&](Packing packing) {
-    return simd.multiply[static_cast<int>(packing)];
-  };
-  const Packing packing = size > 2 ? Packing::kFloats
-                          : size == 1 && loop(Packing::kQuads) != nullptr
-                              ? Packing::kQuads
-                              : Packing::kPairs;
+  Packing packing = size > 2 ? Packing::kFloats : Packing::kPairs;
+  if (size == 1 && simd.Has(Packing::kQuads)) packing = Packing::kQuads;
+  if (size <= 2 && simd.Has(Packing::kTiles)) packing = Packing::kTiles;
+  const auto multiply = simd.multiply[static_cast<int>(packing)];
   const Tensor zeros({ScalarType::kInt32, {kSteps * 2 * kMaxLanes}});
   Tensor sums({ScalarType::kInt32, {kRows * 2 * kMaxLanes}});
   std::array<int32_t, kRows> offsets;
@@ -36,14 +33,25 @@ double PeakOf(const Simd& simd, int64_t size) {
   for (int i = 0; i < kTries; ++i) {
     const Clock::time_point start = Clock::now();
     for (int repeat = 0; repeat < kRepeats; ++repeat) {
-      loop(packing)({zeros.data(), offsets.data(), kRows, &segment, 1,
-                     zeros.data(), zeros.data(), 2, sums.mutable_data()});
+      multiply({zeros.data(),
+                offsets.data(),
+                kRows,
+                &segment,
+                1,
+                zeros.data(),
+                zeros.data(),
+                2,
+                sums.mutable_data(),
+                0,
+                nullptr,
+                nullptr,
+                {.stride = 64}});
     }
     least = std::min(least, MillisecondsSince(start));
   }
-  const int64_t per_step = packing == Packing::kFloats  ? 1
-                           : packing == Packing::kPairs ? 2
-                                                        : 4;
+  // Tiles take an int16 as two bytes.
+  const int64_t per_step =
+      SlotsPerStep(packing) / (packing == Packing::kTiles ? size : 1);
   return kRepeats * kRows * kSteps * per_step * 2 * simd.lanes / least;
 }
 

@@ -2,6 +2,7 @@
 
 #include "kernels/convolution.h"
 
+#include <array>
 #include <utility>
 
 #include "kernels/filters.h"
@@ -10,67 +11,54 @@
 namespace qmill {
 namespace {
 
-ConvGeometry GeometryOf(const Node& node) {
-  const TensorType& x = node.operand(0).tensor();
-  ConvGeometry matrix = ConvGeometry::OfMatrices(
-      x.elements() / x.channels(), x.channels(), node.tensor().channels());
-  if (node.Is("dense")) return matrix;
-  matrix.groups = node.Int("groups");
-  const Window window = Window::Of(node);
-  const auto is_pointwise = [](const WindowAxis& axis) {
-    return axis.kernel == 1 && axis.stride == 1 && axis.output() == axis.input;
-  };
-  if (is_pointwise(window.rows) && is_pointwise(window.columns)) return matrix;
-  return {x.shape[0], window, matrix.channels, matrix.filters, matrix.groups};
-}
-
-Packing ChoosePacking(const Node& node, const ConvGeometry& geometry,
-                      const Filters& filters, const Simd& simd) {
-  if (geometry.is_depthwise()) {
-    return filters.is_float() ? Packing::kDepthwiseFloats
-                              : Packing::kDepthwisePairs;
-  }
-  if (filters.is_float()) return Packing::kFloats;
-  if (!filters.fit_bytes) return Packing::kPairs;
-  const auto can = [&](Packing packing) {
-    return SizeOf(node.operand(0).scalar()) == 1 &&
-           simd.multiply[static_cast<int>(packing)] != nullptr;
-  };
-  if (can(Packing::kQuads)) return Packing::kQuads;
-  if (filters.pairs_fit_words && can(Packing::kSmallQuads))
-    return Packing::kSmallQuads;
-  // Weights that are used once cost what it costs to fetch them.
-  return geometry.pixels() == 1 ? Packing::kBytePairs : Packing::kPairs;
-}
-
-// Quads keep their zero point, so its products come off the bias.
-Tensor BiasForQuads(const Node& node, const Filters& filters,
-                    const Simd& simd) {
+// Bytes keep their zero point, so its products come off the bias.
+Tensor BiasFor(const Node& node, const Filters& filters, const Recast& recast,
+               const Simd& simd) {
+  if (!IsQuads(recast.packing) && recast.packing != Packing::kTiles)
+    return filters.bias;
   int64_t zero_point = node.Int("input_zero_point");
-  if (ElementOf(node.operand(0).scalar()) != simd.quad_element) {
+  if (IsQuads(recast.packing) &&
+      ElementOf(node.operand(0).scalar()) != simd.quad_element) {
     zero_point += simd.quad_element == Element::kUint8 ? 128 : -128;
   }
   Tensor bias = filters.bias.Clone();
   for (int64_t f = 0; f < bias.size(); ++f) {
+    int64_t total = filters.totals[f];
+    if (!recast.keeps_weights()) {
+      total = 0;
+      for (int64_t i = 0; i < recast.geometry.filter_size(); ++i) {
+        const int64_t source = recast.SourceOf(f, i);
+        if (source >= 0) total += filters.centered[source];
+      }
+    }
     // It may wrap, as the sums do.
-    bias.mutable_data<uint32_t>()[f] -= zero_point * filters.totals[f];
+    bias.mutable_data<uint32_t>()[f] -= zero_point * total;
   }
   return bias;
 }
 
-Tensor Pack(const Filters& filters, Packing packing,
+Tensor Pack(const Filters& filters, const Recast& recast,
             const Convolver& convolver) {
   Tensor packed({ScalarType::kUint8, {convolver.packed_bytes()}});
   const auto pack = [&]<typename T>(const auto* values, T) {
+    if (recast.keeps_weights()) {
+      return convolver.Pack(
+          [values, size = filters.size](int64_t f, int64_t i) -> T {
+            return values[f * size + i];
+          },
+          packed.mutable_data());
+    }
     convolver.Pack(
-        [values, size = filters.size](int64_t f, int64_t i) -> T {
-          return values[f * size + i];
+        [&](int64_t f, int64_t i) -> T {
+          const int64_t source = recast.SourceOf(f, i);
+          return source < 0 ? 0 : values[source];
         },
         packed.mutable_data());
   };
   if (filters.is_float()) {
     pack(filters.floats, float{});
-  } else if (IsQuads(packing) || packing == Packing::kBytePairs) {
+  } else if (SlotsPerStep(recast.packing) == 4 ||
+             recast.packing == Packing::kBytePairs) {
     pack(filters.centered.data(), int8_t{});
   } else {
     pack(filters.centered.data(), int16_t{});
@@ -80,32 +68,56 @@ Tensor Pack(const Filters& filters, Packing packing,
 
 }  // namespace
 
+ConvGeometry GeometryOf(const Node& node) {
+  const TensorType& x = node.operand(0).tensor();
+  ConvGeometry matrix = ConvGeometry::OfMatrices(
+      x.elements() / x.channels(), x.channels(), node.tensor().channels());
+  if (node.Is("dense")) return matrix;
+  matrix.groups = node.Int("groups");
+  const ConvGeometry whole{x.shape[0], Window::Of(node), matrix.channels,
+                           matrix.filters, matrix.groups};
+  return whole.is_pointwise() ? matrix : whole;
+}
+
 ConvolutionKernel::ConvolutionKernel(const Node& node, const Filters& filters,
-                                     Packing packing, Convolver convolver,
+                                     const Recast& recast, Convolver convolver,
                                      const Simd& simd, PackedWeights& shared)
-    : convolver_(std::move(convolver)) {
-  convolver_.Plan(
-      node, IsQuads(packing) ? BiasForQuads(node, filters, simd) : filters.bias,
-      filters.largest_sum);
+    : convolver_(std::move(convolver)), fold_(recast.fold) {
+  convolver_.Plan(node, BiasFor(node, filters, recast, simd),
+                  filters.largest_sum);
   const Tensor& weights = *node.operand(1).constant();
   Ints layout = convolver_.Layout();
   layout.insert(layout.end(), {static_cast<int64_t>(weights.scalar()),
                                node.Int("weight_zero_point")});
+  if (!recast.keeps_weights()) {
+    const WindowAxis& columns = recast.layer.window.columns;
+    layout.insert(layout.end(),
+                  {recast.fold, recast.dropped_rows, recast.layer.groups,
+                   columns.kernel, columns.stride, columns.dilation});
+  }
   packed_ = shared.Of(weights, std::move(layout),
-                      [&] { return Pack(filters, packing, convolver_); });
+                      [&] { return Pack(filters, recast, convolver_); });
   weights.Evict();
 }
 
 std::unique_ptr<ConvolutionKernel> ConvolutionKernel::Make(
-    const Node& node, const Filters& filters, const Simd& simd,
-    PackedWeights& shared) {
-  const ConvGeometry geometry = GeometryOf(node);
-  const Packing packing = ChoosePacking(node, geometry, filters, simd);
-  Convolver convolver(node, geometry, node.Int("input_zero_point"), packing,
-                      simd);
+    const Node& node, const Filters& filters, const Recast& recast,
+    const Simd& simd, PackedWeights& shared) {
+  Convolver convolver(node, recast.geometry, node.Int("input_zero_point"),
+                      recast.packing, simd);
   if (!convolver.fits()) return nullptr;
   return std::make_unique<ConvolutionKernel>(
-      node, filters, packing, std::move(convolver), simd, shared);
+      node, filters, recast, std::move(convolver), simd, shared);
+}
+
+std::string ConvolutionKernel::name() const {
+  static constexpr std::array<const char*, kPackings> kNames = {
+      "floats",          "int16 pairs",    "int8 pairs",  "quads",
+      "small quads",     "tiles",          "split tiles", "depthwise floats",
+      "depthwise pairs", "depthwise quads"};
+  return absl::StrCat(kNames[static_cast<int>(convolver_.packing())],
+                      fold_ > 1 ? absl::StrCat(" x", fold_) : "",
+                      convolver_.stays_in_lanes() ? "" : " in 64 bits");
 }
 
 std::unique_ptr<HostKernel> MakeConvolution(PackedWeights& shared,
@@ -119,12 +131,15 @@ std::unique_ptr<HostKernel> MakeConvolution(PackedWeights& shared,
   }
   const ConvGeometry geometry = GeometryOf(node);
   const Filters filters(node);
+  const Recast recast =
+      Recast::Of(geometry, x.rank() > 1 ? node.shape().end()[-2] : 1, x.scalar,
+                 filters, simd);
   // A dot product is faster than Winograd's int16.
-  if (ChoosePacking(node, geometry, filters, simd) != Packing::kQuads) {
+  if (!simd.Has(Packing::kQuads) || SlotsPerStep(recast.packing) < 4) {
     if (auto kernel = MakeWinograd(node, geometry, filters, simd))
       return kernel;
   }
-  return ConvolutionKernel::Make(node, filters, simd, shared);
+  return ConvolutionKernel::Make(node, filters, recast, simd, shared);
 }
 
 }  // namespace qmill

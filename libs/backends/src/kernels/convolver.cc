@@ -13,27 +13,44 @@ constexpr int64_t kTileRows = 96;
 constexpr int64_t kMaxPanel = 2 * kMaxLanes;
 // A band of this size stays in the first-level cache.
 constexpr int64_t kBandBytes = 16 << 10;
+// More than this do not stay in the second-level cache from band to band.
+constexpr int64_t kCachedWeights = 512 << 10;
 // This many steps of int16 times 9 bits cannot overflow int32.
 constexpr int64_t kSafeSteps = 128;
 
-int64_t SlotsPerStep(Packing packing) {
-  if (IsQuads(packing)) return 4;
-  return packing == Packing::kFloats || packing == Packing::kDepthwiseFloats
-             ? 1
-             : 2;
+// Tiles take a whole band at once. It is as long as its results stay in the
+// first-level cache, or if the weights come from afar, its input in the second.
+int64_t PixelsForTiles(const ConvGeometry& geometry, const Band& band) {
+  if (geometry.filters * geometry.filter_size() > 128 << 10)
+    return std::clamp<int64_t>((384 << 10) / band.pixel_stride(), 128, 1024);
+  return std::clamp<int64_t>(
+      (32 << 10) / (geometry.filters + band.pixel_stride()), 192, 1024);
 }
 
-int64_t BandLines(const ConvGeometry& geometry, const Band& band) {
-  const auto& [rows, columns] = geometry.window;
+int64_t BandLines(const ConvGeometry& geometry, Packing packing,
+                  const Band& band) {
+  const WindowAxis& rows = geometry.window.rows;
+  // Neighbouring bands both stage the rows that their windows share.
+  const int64_t shared_rows = std::max<int64_t>(
+      rows.span() - rows.stride - (packing == Packing::kDepthwiseQuads ? 2 : 0),
+      0);
+  const int64_t least = RoundUp(4 * shared_rows / rows.stride, 2);
+  if (IsTiles(packing)) {
+    const int64_t most = std::max(
+        least, DivideUp(PixelsForTiles(geometry, band), geometry.width()));
+    const int64_t even =
+        DivideUp(rows.output(), std::max<int64_t>(rows.output() / most, 1));
+    return std::min(rows.output(), geometry.width() == 1
+                                       ? RoundUp(even, 2 * kTileSide)
+                                       : even);
+  }
   const int64_t tile_lines =
-      DivideUp(kTileRows, columns.output()) * band.interleave();
+      DivideUp(kTileRows, geometry.width()) * band.interleave();
   const int64_t cached_lines =
       kBandBytes * band.interleave() / band.row_bytes() / rows.stride;
-  // Neighbouring bands both stage the rows that their windows share.
-  const int64_t shared_rows = std::max<int64_t>(rows.span() - rows.stride, 0);
-  return std::min(rows.output(),
-                  std::max({tile_lines, cached_lines / tile_lines * tile_lines,
-                            RoundUp(4 * shared_rows / rows.stride, 2)}));
+  return std::min(
+      rows.output(),
+      std::max({tile_lines, cached_lines / tile_lines * tile_lines, least}));
 }
 
 }  // namespace
@@ -45,7 +62,8 @@ Convolver::Convolver(const Node& node, const ConvGeometry& geometry,
       packing_(packing),
       multiply_(simd.multiply[static_cast<int>(packing)]),
       band_(geometry, node.operand(0).scalar(), zero_point, packing, simd),
-      band_lines_(BandLines(geometry, band_)),
+      band_lines_(BandLines(geometry, packing, band_)),
+      input_is_signed_(node.operand(0).scalar() != ScalarType::kUint8),
       output_size_(SizeOf(node.scalar())),
       sum_bits_(BitsOf(AccumulatorOf(node.operand(0).scalar()))),
       planes_(node.operand(1).scalar() == ScalarType::kInt16 ? 2 : 1),
@@ -55,14 +73,14 @@ Convolver::Convolver(const Node& node, const ConvGeometry& geometry,
 bool Convolver::fits() const {
   return band_.Bytes(band_lines_) < 0x1p30 &&
          geometry_.filter_size() <= (sum_bits_ == 48 ? 1 << 21 : 1 << 29) &&
-         band_lines_ * geometry_.window.columns.output() * geometry_.filters <
-             1 << 30;
+         band_lines_ * geometry_.width() * geometry_.results() < 1 << 30;
 }
 
 int64_t Convolver::max_parts() const {
   // Each result costs about as much as 24 products.
-  return PartsForMacs(geometry_.pixels() * geometry_.filters *
-                      (geometry_.filter_size() + 24));
+  return PartsForMacs(
+      geometry_.pixels() * geometry_.results() *
+      (geometry_.filter_size() / (IsTiles(packing_) ? 8 : 1) + 24));
 }
 
 int64_t Convolver::StepBytes(const Panel& panel) const {
@@ -77,27 +95,31 @@ int64_t Convolver::packed_bytes() const {
 Ints Convolver::Layout() const {
   Ints layout = {static_cast<int64_t>(packing_),
                  simd_.lanes,
-                 geometry_.filters,
+                 geometry_.results(),
                  geometry_.groups,
                  geometry_.filter_size(),
                  geometry_.depth(),
                  steps_};
   for (const Phase& phase : phases_)
     layout.push_back(std::ssize(phase.segments));
-  if (geometry_.is_depthwise())
+  if (IsDepthwise(packing_))
     layout.insert(layout.end(), slots_.begin(), slots_.end());
   return layout;
 }
 
 void Convolver::Plan(const Node& node, const Tensor& bias,
                      int64_t largest_sum) {
+  band_.Reserve(band_lines_);
   CutPhases();
+  ListPixels();
   CutPanels();
   Ints channels;
   const Ints integer_bias = bias.ToInts();
   for (const Panel& panel : panels_) {
     for (int64_t lane = 0; lane < 2 * simd_.lanes; ++lane) {
-      const int64_t f = panel.first_filter + std::min(lane, panel.filters - 1);
+      const int64_t f =
+          (panel.first_filter + std::min(lane, panel.filters - 1)) %
+          bias.size();
       channels.push_back(f);
       bias_.push_back(IsFloat(bias.scalar()) ? bias.data<int32_t>()[f]
                                              : integer_bias[f]);
@@ -119,7 +141,8 @@ void Convolver::CutSegments(Phase& phase) {
   const int64_t joined =
       geometry_.groups == 1 && columns.dilation == 1 ? columns.kernel : 1;
   const int64_t run = joined * geometry_.depth();
-  const int64_t steps = DivideUp(run, slots_per_step_);
+  const int64_t steps = RoundUp(DivideUp(run, slots_per_step_),
+                                IsTiles(packing_) ? kTileSide : 1);
   for (int64_t tap = 0; tap < geometry_.window.taps(); tap += joined) {
     const int64_t offset =
         tap / columns.kernel * rows.dilation * band_.row_bytes() +
@@ -132,53 +155,62 @@ void Convolver::CutSegments(Phase& phase) {
   }
 }
 
-void Convolver::CutRowPairs(int64_t first_row, Phase& phase) {
+// A step takes one staged row, which holds two or four rows of the image.
+void Convolver::CutStagedRows(int64_t first_row, Phase& phase) {
   const auto& [rows, columns] = geometry_.window;
+  const int64_t last_staged =
+      (first_row + rows.span() + 1 - slots_per_step_) / 2;
   for (int64_t x = 0; x < columns.kernel; ++x) {
-    int64_t last_pair = -1;
+    int64_t staged = -slots_per_step_;
     for (int64_t y = 0; y < rows.kernel; ++y) {
       const int64_t row = first_row + y * rows.dilation;
-      if (row / 2 != last_pair) {
-        last_pair = row / 2;
-        const int64_t offset = last_pair * band_.row_bytes() +
+      if (row >= 2 * staged + slots_per_step_) {
+        staged = std::min(row / 2, last_staged);
+        const int64_t offset = staged * band_.row_bytes() +
                                x * columns.dilation * band_.pixel_bytes();
         phase.segments.push_back({static_cast<int32_t>(offset), 1});
-        slots_.insert(slots_.end(), 2, -1);
+        slots_.insert(slots_.end(), slots_per_step_, -1);
       }
-      slots_[slots_.size() - 2 + row % 2] = y * columns.kernel + x;
+      slots_.end()[row - 2 * staged - slots_per_step_] = y * columns.kernel + x;
     }
   }
 }
 
 void Convolver::CutPhases() {
-  const auto& [rows, columns] = geometry_.window;
   const int64_t interleave = band_.interleave();
-  phases_.resize(rows.stride % interleave == 0 ? 1 : 2);
+  phases_.resize(geometry_.window.rows.stride % interleave == 0 ? 1 : 2);
   for (int64_t p = 0; p < std::ssize(phases_); ++p) {
     phases_[p].first_step = steps_;
     if (interleave == 1) {
       CutSegments(phases_[p]);
     } else {
-      CutRowPairs(p, phases_[p]);
+      CutStagedRows(p, phases_[p]);
     }
     steps_ = std::ssize(slots_) / slots_per_step_;
   }
+}
+
+void Convolver::ListPixels() {
+  const int64_t stride = band_.pixel_stride();
   for (int64_t line = 0; line < band_lines_; ++line) {
     Phase& phase = phases_[line % phases_.size()];
-    for (int64_t x = 0; x < columns.output(); ++x) {
-      phase.input_offsets.push_back(line * rows.stride / interleave *
-                                        band_.row_bytes() +
-                                    x * columns.stride * band_.pixel_bytes());
-      phase.output_offsets.push_back((line * columns.output() + x) *
-                                     geometry_.filters);
-    }
+    const int64_t start = line * geometry_.window.rows.stride /
+                          band_.interleave() * band_.row_bytes();
+    const int64_t first = line * geometry_.width() * geometry_.results();
+    // A tile runs on between lines. The next pixel overwrites those results.
+    while (IsTiles(packing_) && phase.input_offsets.size() % kTileSide != 0 &&
+           phase.input_offsets.back() + stride != start)
+      phase.Add(phase.input_offsets.back() + stride, first);
+    for (int64_t x = 0; x < geometry_.width(); ++x)
+      phase.Add(start + x * stride, first + x * geometry_.results());
+    phase.ends.push_back(std::ssize(phase.input_offsets));
   }
 }
 
 void Convolver::CutPanels() {
-  const bool depthwise = geometry_.is_depthwise();
+  const bool depthwise = IsDepthwise(packing_);
   const int64_t groups = depthwise ? 1 : geometry_.groups;
-  const int64_t group_filters = geometry_.filters / groups;
+  const int64_t group_filters = geometry_.results() / groups;
   const int64_t channel_bytes = band_.pixel_bytes() / geometry_.channels;
   for (int64_t group = 0; group < groups; ++group) {
     for (int64_t f = 0; f < group_filters; f += 2 * simd_.lanes) {
@@ -203,62 +235,84 @@ void Convolver::Run(const std::byte* x, const std::byte* weights,
                     std::byte* out, Share lines, Share panels,
                     std::byte* scratch) const {
   const int64_t height = geometry_.window.rows.output();
-  const int64_t width = geometry_.window.columns.output();
+  const int64_t line_bytes =
+      geometry_.width() * geometry_.results() * output_size_;
   const int64_t phases = std::ssize(phases_);
   for (int64_t line = lines.begin; line < lines.end;) {
     const int64_t row = line % height;
     const int64_t count =
         std::min({band_lines_, height - row, lines.end - line});
     const std::byte* band = band_.Stage(x, line / height, row, count, scratch);
-    if (geometry_.pixels() == 1 && geometry_.groups == 1 && epilogue_) {
+    if (geometry_.pixels() == 1 && geometry_.groups == 1 && epilogue_ &&
+        !IsTiles(packing_) && !IsDepthwise(packing_)) {
       return RunPixel(band, weights, panels, out);
     }
+    const TileInput tiles{band_.pixel_stride(), input_is_signed_,
+                          band_.IsInPlace(count), band_.plane_bytes()};
     for (int64_t p = 0; p < phases; ++p) {
-      RunPhase(phases_[p], DivideUp(count - p, phases) * width, band, weights,
-               panels, out + line * width * geometry_.filters * output_size_);
+      RunPhase({phases_[p], band, weights, out + line * line_bytes, tiles,
+                line == lines.begin || packed_bytes() > kCachedWeights},
+               phases_[p].ends[DivideUp(count - p, phases)], panels);
     }
     line += count;
   }
 }
 
-void Convolver::RunPhase(const Phase& phase, int64_t pixels,
-                         const std::byte* band, const std::byte* weights,
-                         Share panels, std::byte* out) const {
-  // A short last tile joins the one before it.
-  constexpr int64_t kLongestTile = kTileRows + kTileRows / 3;
-  alignas(64) std::array<int32_t, kLongestTile * kMaxPanel> sums;
-  for (int64_t first = 0, count = 0; first < pixels; first += count) {
-    count = pixels - first <= kLongestTile ? pixels - first : kTileRows;
-    for (int64_t p = panels.begin; p < panels.end; ++p) {
-      const Panel& panel = panels_[p];
-      const int64_t first_lane = p * 2 * simd_.lanes;
-      const Tile tile{sums.data(),
-                      2 * simd_.lanes,
-                      count,
-                      panel.filters,
-                      first_lane,
-                      out + panel.first_filter * output_size_,
-                      &phase.output_offsets[first]};
-      PanelProduct product{.input = band + panel.input_offset,
-                           .row_offsets = &phase.input_offsets[first],
-                           .rows = count,
-                           .segments = phase.segments.data(),
-                           .segment_count = std::ssize(phase.segments),
-                           .weights = weights + panel.weight_offset +
-                                      phase.first_step * StepBytes(panel),
-                           .bias = &bias_[first_lane],
-                           .vectors = panel.vectors,
-                           .sums = sums.data(),
-                           .prefetch_distance = steps_ * StepBytes(panel)};
-      if (epilogue_) {
-        product.epilogue = &*epilogue_;
-        product.tile = &tile;
-        multiply_(product);
-      } else {
-        RunWide(product, panel, tile);
-      }
+void Convolver::RunPhase(const Work& work, int64_t pixels, Share panels) const {
+  // A short last stretch joins the one before it.
+  constexpr int64_t kLongest = kTileRows + kTileRows / 3;
+  alignas(64) std::array<int32_t, kLongest * kMaxPanel> sums;
+  const auto for_stretches = [&](auto run) {
+    for (int64_t first = 0, end = 0; first < pixels; first = end) {
+      end = pixels - first <= kLongest ? pixels : first + kTileRows;
+      run(Share{first, end});
+    }
+  };
+  if (!IsTiles(packing_)) {
+    return for_stretches([&](Share stretch) {
+      for (int64_t p = panels.begin; p < panels.end; ++p)
+        RunPanel(work, p, stretch, sums.data());
+    });
+  }
+  for (int64_t p = panels.begin; p < panels.end; ++p) {
+    if (epilogue_) {
+      RunPanel(work, p, {0, pixels}, nullptr);
+    } else {
+      for_stretches(
+          [&](Share stretch) { RunPanel(work, p, stretch, sums.data()); });
     }
   }
+}
+
+inline void Convolver::RunPanel(const Work& work, int64_t p, Share pixels,
+                                int32_t* sums) const {
+  const Phase& phase = work.phase;
+  const Panel& panel = panels_[p];
+  const int64_t first_lane = p * 2 * simd_.lanes;
+  const Tile tile{sums,
+                  2 * simd_.lanes,
+                  pixels.end - pixels.begin,
+                  panel.filters,
+                  first_lane,
+                  work.out + panel.first_filter * output_size_,
+                  &phase.output_offsets[pixels.begin]};
+  const PanelProduct product{
+      .input = work.band + panel.input_offset,
+      .row_offsets = &phase.input_offsets[pixels.begin],
+      .rows = tile.rows,
+      .segments = phase.segments.data(),
+      .segment_count = std::ssize(phase.segments),
+      .weights = work.weights + panel.weight_offset +
+                 phase.first_step * StepBytes(panel),
+      .bias = &bias_[first_lane],
+      .vectors = panel.vectors,
+      .sums = sums,
+      .prefetch_distance = work.prefetches ? steps_ * StepBytes(panel) : 0,
+      .epilogue = epilogue_ ? &*epilogue_ : nullptr,
+      .tile = epilogue_ ? &tile : nullptr,
+      .tiles = work.tiles};
+  if (epilogue_) return multiply_(product);
+  RunWide(product, panel, tile);
 }
 
 void Convolver::RunPixel(const std::byte* band, const std::byte* weights,
@@ -283,17 +337,28 @@ void Convolver::RunPixel(const std::byte* band, const std::byte* weights,
   }
 }
 
-void Convolver::RunWide(PanelProduct whole, const Panel& panel,
-                        const Tile& tile) const {
+void Convolver::AddUpPieces(PanelProduct whole, const Panel& panel,
+                            double* totals) const {
   static constexpr std::array<int32_t, kMaxPanel> kNoBias{};
-  const int64_t stride = tile.sums_stride;
-  auto* sums = static_cast<int32_t*>(whole.sums);
-  // `fits` keeps these under 2^53, and so exact.
-  alignas(64) std::array<double, 2 * kTileRows * kMaxPanel> totals;
-  bool starts = true;
-  Segment part;
   PanelProduct piece = whole;
   piece.bias = kNoBias.data();
+  bool starts = true;
+  const auto add = [&](auto multiply, int64_t plane) {
+    multiply(piece);
+    simd_.add_wide(static_cast<int32_t*>(piece.sums),
+                   piece.rows * 2 * simd_.lanes, 1 << 8 * plane,
+                   std::exchange(starts, false), totals);
+  };
+  if (IsTiles(packing_)) {
+    const bool is_split = packing_ == Packing::kSplitTiles;
+    for (int64_t plane = 0; plane <= is_split; ++plane) {
+      if (is_split) piece.tiles.is_signed = plane == 1;
+      add(simd_.multiply[static_cast<int>(Packing::kTiles)], plane);
+      piece.input += piece.tiles.plane_bytes;
+    }
+    return;
+  }
+  Segment part;
   piece.segments = &part;
   piece.segment_count = 1;
   for (int64_t plane = 0; plane < planes_; ++plane) {
@@ -303,23 +368,30 @@ void Convolver::RunWide(PanelProduct whole, const Panel& panel,
       for (int64_t step = 0; step < segment.steps; step += kSafeSteps) {
         part.offset = segment.offset + 4 * step;
         part.steps = std::min(kSafeSteps, segment.steps - step);
-        multiply_(piece);
+        add(multiply_, plane);
         piece.weights += part.steps * StepBytes(panel);
-        simd_.add_wide(sums, piece.rows * stride, 1 << 8 * plane,
-                       std::exchange(starts, false), totals.data());
       }
     }
   }
+}
+
+void Convolver::RunWide(PanelProduct whole, const Panel& panel,
+                        const Tile& tile) const {
+  const int64_t stride = tile.sums_stride;
+  auto* sums = static_cast<int32_t*>(whole.sums);
+  // `fits` keeps these under 2^53, and so exact.
+  alignas(64) std::array<double, 2 * kTileRows * kMaxPanel> totals;
+  AddUpPieces(whole, panel, totals.data());
   if (wide_stage_) {
     simd_.narrow_wide(
-        {totals.data(), piece.rows, &wide_stage_->bias[tile.first_ratio],
+        {totals.data(), tile.rows, &wide_stage_->bias[tile.first_ratio],
          &wide_stage_->ratios[tile.first_ratio]},
         sums);
     return simd_.store(wide_stage_->epilogue, tile);
   }
-  for (int64_t row = 0; row < piece.rows; ++row) {
+  for (int64_t row = 0; row < tile.rows; ++row) {
     for (int64_t f = 0; f < panel.filters; ++f) {
-      const int64_t filter = panel.first_filter + f;
+      const int64_t filter = (panel.first_filter + f) % std::ssize(wide_bias_);
       int64_t value =
           static_cast<int64_t>(totals[row * stride + f]) + wide_bias_[filter];
       value = value << (64 - sum_bits_) >> (64 - sum_bits_);

@@ -34,10 +34,13 @@ class Convolver {
   // Of one plane.
   int64_t packed_bytes() const;
 
+  Packing packing() const { return packing_; }
+  const ConvGeometry& geometry() const { return geometry_; }
   // After Plan: equal for two convolvers that pack alike.
   Ints Layout() const;
 
-  // `largest_sum` bounds the size of every integer sum, with its bias.
+  // `largest_sum` bounds the size of every integer sum, with its bias. Filters
+  // past the node's own repeat its biases and ratios.
   void Plan(const Node& node, const Tensor& bias, int64_t largest_sum);
 
   // weight(filter, index) gives a weight without its zero point, in the type of
@@ -87,21 +90,41 @@ class Convolver {
     // For each of its pixels in a band.
     std::vector<int32_t> input_offsets;
     std::vector<int32_t> output_offsets;
+    // How many of those each count of its lines has.
+    Ints ends = {0};
+
+    void Add(int64_t input_offset, int64_t output_offset) {
+      input_offsets.push_back(input_offset);
+      output_offsets.push_back(output_offset);
+    }
   };
 
   void CutSegments(Phase& phase);
-  void CutRowPairs(int64_t first_row, Phase& phase);
+  void CutStagedRows(int64_t first_row, Phase& phase);
   void CutPhases();
+  void ListPixels();
   void CutPanels();
   int64_t StepBytes(const Panel& panel) const;
 
-  void RunPhase(const Phase& phase, int64_t pixels, const std::byte* band,
-                const std::byte* weights, Share panels, std::byte* out) const;
+  // One phase of a band, ready to be multiplied.
+  struct Work {
+    const Phase& phase;
+    const std::byte* band;
+    const std::byte* weights;
+    std::byte* out;
+    TileInput tiles;
+    bool prefetches;
+  };
+
+  void RunPhase(const Work& work, int64_t pixels, Share panels) const;
+  void RunPanel(const Work& work, int64_t p, Share pixels, int32_t* sums) const;
   // The panels of a lone pixel lie side by side, and are stored together.
   void RunPixel(const std::byte* band, const std::byte* weights, Share panels,
                 std::byte* out) const;
   // For sums that lanes cannot hold or requantize: adds up pieces in 64 bits.
   void RunWide(PanelProduct whole, const Panel& panel, const Tile& tile) const;
+  void AddUpPieces(PanelProduct whole, const Panel& panel,
+                   double* totals) const;
 
   const Simd& simd_;
   ConvGeometry geometry_;
@@ -109,6 +132,7 @@ class Convolver {
   void (*multiply_)(const PanelProduct&);
   Band band_;
   int64_t band_lines_;
+  bool input_is_signed_;
   int64_t output_size_;
   int sum_bits_;
   int64_t planes_;

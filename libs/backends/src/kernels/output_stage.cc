@@ -74,7 +74,7 @@ std::optional<LaneRatios> MakeLaneRatios(const Requantization& stage,
     ratios.multiplier.push_back(multiplier);
     ratios.right.push_back(shift + left - 32);
     // After a ReLU, it does not matter how negative sums are rounded.
-    if (stage.clamp.min < stage.output_zero_point) {
+    if (rounds_twice && stage.clamp.min < stage.output_zero_point) {
       ratios.rounding = std::max(ratios.rounding, Rounding::kSigned);
     }
     if (left > 0) ratios.rounding = Rounding::kGeneral;

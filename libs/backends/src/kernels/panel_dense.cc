@@ -138,15 +138,30 @@ class PanelDenseKernel : public HostKernel {
     std::byte* const unpacked = band + (band_ + 1) * stride_;
     const int64_t width = 2 * simd_.lanes;
     const bool is_ready = !panels_.has_steps() && width == kWidth;
+    const bool takes_tiles = simd_.Has(Packing::kTiles) && rows >= kTileSide &&
+                             depth_ % (4 * kTileSide) == 0;
+    const auto multiply =
+        takes_tiles ? simd_.multiply[static_cast<int>(Packing::kTiles)]
+                    : multiply_;
     const Segment all{0, static_cast<int32_t>(depth_ / 4)};
     alignas(64) std::array<int32_t, (kMostRows + 1) * kWidth> sums;
     for (int64_t f = panels.begin * kWidth;
          f < std::min(panels.end * kWidth, filters_); f += width) {
       const StoredPanel panel = PanelAt(f / kWidth);
       if (!is_ready) simd_.unpack_panel(panel, f % kWidth, unpacked);
-      multiply_({band, row_offsets_.data(), rows + 1, &all, 1,
-                 is_ready ? panel.weights : unpacked, kNoBias.data(), 2,
-                 sums.data(), is_ready ? kWidth * depth_ : 0});
+      multiply({band,
+                row_offsets_.data(),
+                rows + 1,
+                &all,
+                1,
+                is_ready ? panel.weights : unpacked,
+                kNoBias.data(),
+                2,
+                sums.data(),
+                is_ready ? kWidth * depth_ : 0,
+                nullptr,
+                nullptr,
+                {.stride = stride_, .is_signed = false, .is_regular = true}});
       Store(sums.data(), rows, steps, f, out);
     }
   }
@@ -168,8 +183,7 @@ class PanelDenseKernel : public HostKernel {
 
 std::unique_ptr<HostKernel> MakePanelDense(const Node& node, const Simd& simd) {
   const Panels panels = Panels::Of(node);
-  const bool has_dot =
-      simd.multiply[static_cast<int>(Packing::kQuads)] != nullptr;
+  const bool has_dot = simd.Has(Packing::kQuads);
   if (simd.multiply_row == nullptr ||
       !(panels.has_steps() ? StepsAreSmall(panels.steps)
                            : has_dot || PairsFitWords(panels.weights)))

@@ -40,9 +40,12 @@ class RowDenseKernel : public HostKernel {
                     builder.Constant(*node.operand(1).constant()),
                     builder.Constant(Tensor({ScalarType::kInt32, {filters_}}))},
                    {{"input_zero_point", is_signed ? 0 : 128}});
-    if (dense.ok())
-      dense_ =
-          ConvolutionKernel::Make(**dense, Filters(**dense), simd_, shared);
+    if (!dense.ok()) return false;
+    const Filters filters(**dense);
+    dense_ = ConvolutionKernel::Make(**dense, filters,
+                                     Recast::Of(GeometryOf(**dense), /*line=*/1,
+                                                band.scalar, filters, simd_),
+                                     simd_, shared);
     return dense_ != nullptr;
   }
 

@@ -1,6 +1,7 @@
 #include "kernels/simd.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <type_traits>
 
@@ -61,11 +62,13 @@ constexpr Simd kTable = {
                                     : "neon",
     .lanes = kLanes,
     .quad_element = kQuadElement,
-    .stage = {StageFloats, StagePairs, StagePairs, StageQuads, StageQuads,
-              StageFloats, StageRowPairs},
+    .stage = {StageFloats, StagePairs, StagePairs, StageBytes<true>,
+              StageBytes<true>, nullptr, nullptr, StageFloats, StageRowPairs,
+              StageRowQuads},
     .multiply = {MultiplyPanel<FloatSteps, false>,
                  MultiplyPanel<PairSteps, false>, MultiplyFewRows, nullptr,
-                 kMultiplySmallQuads, MultiplyPanel<FloatSteps, true>,
+                 kMultiplySmallQuads, nullptr, nullptr,
+                 MultiplyPanel<FloatSteps, true>,
                  MultiplyPanel<PairSteps, true>},
     .to_winograd = {ToWinograd<int16_t>, ToWinograd<float>},
     .from_winograd = {FromWinograd<int32_t>, FromWinograd<float>},
@@ -112,6 +115,8 @@ constexpr Simd WithDotProduct(const char* isa) {
   table.isa = isa;
   table.multiply[static_cast<int>(Packing::kQuads)] =
       MultiplyPanel<Steps, false>;
+  table.multiply[static_cast<int>(Packing::kDepthwiseQuads)] =
+      MultiplyPanel<Steps, true>;
   table.multiply_row = MultiplyRow<Steps>;
   return table;
 }
@@ -121,7 +126,10 @@ constexpr Simd kVnniTable = WithDotProduct<QuadSteps<false>>("avx512");
 constexpr Simd kAmxTable = [] {
   Simd table = kVnniTable;
   table.isa = "amx";
-  table.multiply[static_cast<int>(Packing::kQuads)] = MultiplyPanelInTiles;
+  table.stage[static_cast<int>(Packing::kTiles)] = StageBytes<false>;
+  table.multiply[static_cast<int>(Packing::kTiles)] = MultiplyTiles<false>;
+  table.stage[static_cast<int>(Packing::kSplitTiles)] = StagePlanes;
+  table.multiply[static_cast<int>(Packing::kSplitTiles)] = MultiplyTiles<true>;
   return table;
 }();
 #elif HWY_TARGET == HWY_AVX2

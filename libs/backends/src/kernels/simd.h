@@ -20,8 +20,9 @@ enum class Element : uint8_t { kInt8, kUint8, kInt16, kInt32, kFloat };
 // How much of the formula of LaneRatios is needed.
 enum class Rounding : uint8_t {
   kNone,    // The sums are only clamped.
+  kRamp,    // As the next, after a ReLU whose results fill an int8.
   kLine,    // A FloatLine stands for one of the next two.
-  kPlain,   // No left shift, and results of negative sums are clamped away.
+  kPlain,   // No left shift, and the sign of a sum does not matter.
   kSigned,  // No left shift.
   kGeneral,
   kTiesToEven,
@@ -78,13 +79,34 @@ enum class Packing : uint8_t {
   kBytePairs,   // The same, with weights stored as int8.
   kQuads,       // Four bytes, for a CPU that has a dot product.
   kSmallQuads,  // The same, with weights of which no pair can saturate 16 bits.
+  kTiles,  // Four bytes of either sign, for a CPU that multiplies matrices.
+  kSplitTiles,  // The same for int16: a plane of low bytes, and one of high.
   kDepthwiseFloats,
   kDepthwisePairs,  // Two int16 of one channel, from adjacent rows.
+  kDepthwiseQuads,  // Four bytes of one channel, from an even row on.
 };
-inline constexpr int kPackings = 7;
+inline constexpr int kPackings = 10;
 
+// What the CPU multiplies at once: so many rows, of so many steps.
+inline constexpr int64_t kTileSide = 16;
+
+constexpr bool IsTiles(Packing packing) {
+  return packing == Packing::kTiles || packing == Packing::kSplitTiles;
+}
+constexpr bool IsDepthwise(Packing packing) {
+  return packing >= Packing::kDepthwiseFloats;
+}
+// Whether its bytes keep their zero point, in the CPU's `quad_element`.
 constexpr bool IsQuads(Packing packing) {
-  return packing == Packing::kQuads || packing == Packing::kSmallQuads;
+  return packing == Packing::kQuads || packing == Packing::kSmallQuads ||
+         packing == Packing::kDepthwiseQuads;
+}
+// The inputs that meet their weights in one step.
+constexpr int64_t SlotsPerStep(Packing packing) {
+  if (IsQuads(packing) || IsTiles(packing)) return 4;
+  return packing == Packing::kFloats || packing == Packing::kDepthwiseFloats
+             ? 1
+             : 2;
 }
 
 // How rows of an image are padded and converted. Sizes are in elements.
@@ -96,6 +118,7 @@ struct Staging {
   int64_t trailing;
   int32_t zero_point;
   const std::byte* padding_row;  // Stands for each row outside the image.
+  int64_t plane_bytes;           // For kSplitTiles.
 };
 
 // A run of input that meets consecutive weights. In a depthwise product each
@@ -103,6 +126,16 @@ struct Staging {
 struct Segment {
   int32_t offset;  // In bytes from the start of the row.
   int32_t steps;
+};
+
+// How tiles read their input. Segments have whole tiles of steps. Each group of
+// kTileSide rows lies at one stride, and all of it is read.
+struct TileInput {
+  int64_t stride;
+  bool is_signed;
+  // All the rows lie at that stride, so the last group may start early.
+  bool is_regular;
+  int64_t plane_bytes;
 };
 
 // Rows of input times a panel of weights, one or two vectors wide.
@@ -121,6 +154,8 @@ struct PanelProduct {
   // Optional: the sums go on to `tile`, if possible straight from registers.
   const Epilogue* epilogue;
   const Tile* tile;
+  // For tiles. With an epilogue they need no `sums`, and else whole groups.
+  TileInput tiles;
 };
 
 // The 4x4 tiles of a staged band, and their 16 planes in Winograd's domain.
@@ -297,6 +332,9 @@ struct Simd {
   void (*stage[kPackings])(const Staging&, const std::byte* image,
                            int64_t first_row, int64_t count, std::byte* band);
   void (*multiply[kPackings])(const PanelProduct&);
+  bool Has(Packing packing) const {
+    return multiply[static_cast<int>(packing)] != nullptr;
+  }
   // Indexed by whether they take floats.
   void (*to_winograd[2])(const WinogradTiles&);
   void (*from_winograd[2])(const WinogradProducts&);

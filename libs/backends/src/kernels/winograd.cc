@@ -93,6 +93,7 @@ class WinogradKernel : public HostKernel {
     return band_.ScratchBytes(band_lines_) +
            kPlanes * (PlaneBytes() + 4 * ProductStride());
   }
+  std::string name() const override { return "Winograd"; }
   int64_t max_parts() const override {
     return PartsForMacs(tiles_.pixels() * geometry_.filters *
                         (geometry_.channels + 16) * kPlanes);

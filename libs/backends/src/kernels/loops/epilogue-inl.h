@@ -58,8 +58,20 @@ class Scaler {
   hn::Vec<I64> addend_[2][2];
 };
 
-template <>
-class Scaler<Rounding::kLine> {
+// Highway's own guards against an overflow that cannot happen here.
+HWY_INLINE IntVector Truncate(FloatVector x) {
+#if HWY_TARGET == HWY_AVX3
+  return {_mm512_cvttps_epi32(x.raw)};
+#elif HWY_TARGET == HWY_AVX2
+  return {_mm256_cvttps_epi32(x.raw)};
+#else
+  return hn::ConvertTo(I32(), x);
+#endif
+}
+
+template <Rounding Mode>
+  requires(Mode == Rounding::kRamp || Mode == Rounding::kLine)
+class Scaler<Mode> {
  public:
   HWY_INLINE Scaler() {}
   HWY_INLINE Scaler(const LaneRatios& ratios, int64_t first)
@@ -68,16 +80,14 @@ class Scaler<Rounding::kLine> {
 
   HWY_INLINE IntVector Apply(IntVector sums, IntVector) const {
     const FloatVector x = hn::ConvertTo(F32(), sums);
-    const FloatVector y = hn::MulAdd(
-        x, slope_, hn::IfNegativeThenElse(x, hn::Neg(intercept_), intercept_));
-    // Highway's own guards against an overflow that cannot happen here.
-#if HWY_TARGET == HWY_AVX3
-    return {_mm512_cvttps_epi32(y.raw)};
-#elif HWY_TARGET == HWY_AVX2
-    return {_mm256_cvttps_epi32(y.raw)};
-#else
-    return hn::ConvertTo(I32(), y);
-#endif
+    FloatVector intercept = intercept_;
+    if constexpr (Mode == Rounding::kLine) {
+      intercept =
+          HWY_TARGET == HWY_AVX3
+              ? hn::CopySignToAbs(intercept, x)
+              : hn::IfNegativeThenElse(x, hn::Neg(intercept), intercept);
+    }
+    return Truncate(hn::MulAdd(x, slope_, intercept));
   }
 
  private:
@@ -189,6 +199,10 @@ class Finisher {
     } else {
       const auto low = PackWords(Scaled(sums, 0), Scaled(sums, 1));
       const auto high = PackWords(Scaled(sums, 2), Scaled(sums, 3));
+      if constexpr (Mode == Rounding::kRamp) {
+        const auto bytes = RestoreOrder(PackBytes(uint8_t{}, low, high));
+        return hn::StoreU(hn::Xor(hn::BitCast(D(), bytes), min_), D(), out);
+      }
       Put(RestoreOrder(PackBytes(T{}, hn::SaturatedAdd(low, word_zero_point_),
                                  hn::SaturatedAdd(high, word_zero_point_))),
           out);
@@ -202,13 +216,18 @@ class Finisher {
     alignas(kVectorBytes) T results[4 * kLanes];
     (*this)(sums, results);
     const hn::CappedTag<T, kWidth> d;
+    constexpr int64_t kPiece = hn::MaxLanes(d);
+    if (!kHasMasks && HWY_UNLIKELY(count < kWidth)) {
+      QMILL_UNROLL for (int r = 0; r < 4 / Vectors; ++r)
+          CopyFew<kWidth>(results + r * kWidth, count, rows[r]);
+      return;
+    }
     QMILL_UNROLL for (int r = 0; r < 4 / Vectors; ++r) {
-      if (HWY_UNLIKELY(count < kWidth)) {
-        CopyFew<kWidth>(results + r * kWidth, count, rows[r]);
-        continue;
-      }
-      QMILL_UNROLL for (size_t i = 0; i < kWidth; i += hn::MaxLanes(d)) {
-        hn::StoreU(hn::Load(d, results + r * kWidth + i), d, rows[r] + i);
+      QMILL_UNROLL for (int64_t i = 0; i < kWidth; i += kPiece) {
+        // Only the last piece can be short.
+        StoreFirst(hn::Load(d, results + r * kWidth + i),
+                   kHasMasks && i + kPiece == kWidth ? count - i : kPiece,
+                   rows[r] + i);
       }
     }
   }
@@ -236,8 +255,9 @@ class Finisher {
 
 // Stores one or two vectors of channels, for every row of the tile.
 template <typename T, Rounding Mode, int Vectors>
-HWY_NOINLINE void StoreColumns(const Epilogue& epilogue, const Tile& tile,
+HWY_NOINLINE void StoreColumns(const Epilogue& epilogue, const Tile& shared,
                                int64_t channel) {
+  const Tile tile = shared;
   constexpr int64_t kRows = 4 / Vectors;
   const hn::ScalableTag<LaneOf<T>> d;
   const Finisher<T, Mode, Vectors> finish(epilogue, tile.first_ratio + channel);
@@ -304,17 +324,26 @@ HWY_NOINLINE int64_t StoreOnlyRow(const Epilogue& epilogue, const Tile& tile) {
   return c;
 }
 
-// Calls visit<T, Mode>(). Only int8 has a loop for each short form.
+HWY_INLINE bool IsRamp(const Epilogue& epilogue) {
+  return epilogue.zero_point == INT8_MIN && epilogue.min == INT8_MIN &&
+         epilogue.max == INT8_MAX;
+}
+
+// Calls visit<T, Mode>(). Only the usual types have loops for short forms.
 template <typename Visitor>
 HWY_INLINE void VisitEpilogue(const Epilogue& epilogue, bool has_lines,
                               Visitor visit) {
   using enum Rounding;
   const Rounding mode = epilogue.ratios.rounding;
   if (epilogue.element == Element::kInt8) {
+    if (has_lines && IsRamp(epilogue))
+      return visit.template operator()<int8_t, kRamp>();
     if (has_lines) return visit.template operator()<int8_t, kLine>();
     if (mode == kPlain) return visit.template operator()<int8_t, kPlain>();
     if (mode == kSigned) return visit.template operator()<int8_t, kSigned>();
   }
+  if (epilogue.element == Element::kInt16 && mode == kPlain)
+    return visit.template operator()<int16_t, kPlain>();
   VisitElement(epilogue.element, [&]<typename T>(T) HWY_ATTR {
     if constexpr (sizeof(T) < 4) {
       if (mode == kTiesToEven) {
@@ -326,6 +355,22 @@ HWY_INLINE void VisitEpilogue(const Epilogue& epilogue, bool has_lines,
   });
 }
 
+using Storer = void (*)(const Epilogue&, const Tile&, int64_t channel);
+
+// The StoreColumns for the tile's channels from that one on.
+Storer StorerOf(const Epilogue& epilogue, const Tile& tile, int64_t channel) {
+  const bool has_two = channel + kLanes < tile.channels;
+  const int64_t ratio = tile.first_ratio + channel;
+  Storer storer = nullptr;
+  VisitEpilogue(
+      epilogue,
+      HaveLines(epilogue.ratios, ratio, has_two ? ratio + kLanes : ratio),
+      [&]<typename T, Rounding Mode>() HWY_ATTR {
+        storer = has_two ? StoreColumns<T, Mode, 2> : StoreColumns<T, Mode, 1>;
+      });
+  return storer;
+}
+
 void StoreTile(const Epilogue& epilogue, const Tile& tile) {
   int64_t c = 0;
   if (const Rounding mode = epilogue.ratios.rounding;
@@ -333,17 +378,8 @@ void StoreTile(const Epilogue& epilogue, const Tile& tile) {
       (mode == Rounding::kPlain || mode == Rounding::kSigned)) {
     c = StoreOnlyRow(epilogue, tile);
   }
-  for (; c < tile.channels; c += 2 * kLanes) {
-    const bool has_two = c + kLanes < tile.channels;
-    const int64_t ratio = tile.first_ratio + c;
-    VisitEpilogue(
-        epilogue,
-        HaveLines(epilogue.ratios, ratio, has_two ? ratio + kLanes : ratio),
-        [&]<typename T, Rounding Mode>() HWY_ATTR {
-          if (has_two) return StoreColumns<T, Mode, 2>(epilogue, tile, c);
-          StoreColumns<T, Mode, 1>(epilogue, tile, c);
-        });
-  }
+  for (; c < tile.channels; c += 2 * kLanes)
+    StorerOf(epilogue, tile, c)(epilogue, tile, c);
 }
 
 void StoreRun(const Epilogue& epilogue, const void* sums, int64_t count,

@@ -14,6 +14,8 @@ constexpr int64_t kLanes = hn::MaxLanes(I32());
 constexpr int64_t kDoubles = hn::MaxLanes(F64());
 constexpr int64_t kVectorBytes = 4 * kLanes;
 static_assert(kLanes <= kMaxLanes);
+// Whether part of a vector is as quick to store as all of it.
+constexpr bool kHasMasks = HWY_TARGET == HWY_AVX3;
 
 template <typename T>
 using LaneOf = std::conditional_t<std::is_same_v<T, float>, float, int32_t>;
@@ -71,9 +73,13 @@ HWY_INLINE void StoreFirst(V lanes, int64_t count, T* to) {
   const hn::DFromV<V> d;
   constexpr int64_t kAll = hn::MaxLanes(d);
   if (HWY_LIKELY(count >= kAll)) return hn::StoreU(lanes, d, to);
+#if HWY_TARGET == HWY_AVX3
+  hn::BlendedStore(lanes, hn::FirstN(d, count), d, to);
+#else
   T all[kAll];
   hn::StoreU(lanes, d, all);
   CopyFew<kAll>(all, count, to);
+#endif
 }
 
 // a * b + c, rounded once on every CPU. Doubles hold the product exactly.

@@ -212,14 +212,15 @@ class ToSums {
   std::byte* sums_;
 };
 
-// A sink that stores results, for a panel of whole vectors.
+// A sink that stores results. Without masks, the panel has whole vectors.
 template <typename T, Rounding Mode, int Vectors>
 class ToResults {
  public:
   HWY_INLINE explicit ToResults(const PanelProduct& product)
       : finish_(*product.epilogue, product.tile->first_ratio),
         out_(reinterpret_cast<T*>(product.tile->out)),
-        offsets_(product.tile->row_offsets) {}
+        offsets_(product.tile->row_offsets),
+        count_(kHasMasks ? product.tile->channels : Vectors * kLanes) {}
 
   template <typename V, int Rows>
   HWY_INLINE void Take(const V (&sums)[Rows][Vectors],
@@ -233,7 +234,7 @@ class ToResults {
         group[i] = sums[r][i % Vectors];
         rows[i / Vectors] = out_ + offsets_[first_row + r];
       }
-      finish_(group, rows, Vectors * kLanes);
+      finish_(group, rows, count_);
     }
   }
 
@@ -241,6 +242,7 @@ class ToResults {
   Finisher<T, Mode, Vectors> finish_;
   T* out_;
   const int32_t* offsets_;
+  int64_t count_;
 };
 
 template <typename Steps, bool Depthwise, int Vectors, typename Sink>
@@ -265,25 +267,35 @@ HWY_NOINLINE void MultiplyAllRows(const PanelProduct& shared) {
   }
 }
 
-template <typename Steps, bool Depthwise>
-void MultiplyPanel(const PanelProduct& product) {
+template <typename Steps, bool Depthwise, int Vectors>
+HWY_INLINE void MultiplyVectors(const PanelProduct& product) {
+  using enum Rounding;
+  const auto into = [&]<typename T, Rounding Mode>() HWY_ATTR {
+    MultiplyAllRows<Steps, Depthwise, Vectors, ToResults<T, Mode, Vectors>>(
+        product);
+  };
   const Tile* tile = product.tile;
-  if (tile != nullptr && tile->channels == 2 * kLanes) {
-    if constexpr (std::is_same_v<Steps, FloatSteps>) {
-      return MultiplyAllRows<Steps, Depthwise, 2,
-                             ToResults<float, Rounding::kNone, 2>>(product);
-    } else if (HaveLines(product.epilogue->ratios, tile->first_ratio,
-                         tile->first_ratio + kLanes)) {
-      return MultiplyAllRows<Steps, Depthwise, 2,
-                             ToResults<int8_t, Rounding::kLine, 2>>(product);
+  if constexpr (Vectors == 2 || kHasMasks) {
+    if (tile != nullptr && (kHasMasks || tile->channels == 2 * kLanes)) {
+      if constexpr (std::is_same_v<Steps, FloatSteps>) {
+        return into.template operator()<float, kNone>();
+      } else if (HaveLines(product.epilogue->ratios, tile->first_ratio,
+                           tile->first_ratio + (Vectors - 1) * kLanes)) {
+        return IsRamp(*product.epilogue)
+                   ? into.template operator()<int8_t, kRamp>()
+                   : into.template operator()<int8_t, kLine>();
+      }
     }
   }
-  if (product.vectors == 1) {
-    MultiplyAllRows<Steps, Depthwise, 1, ToSums>(product);
-  } else {
-    MultiplyAllRows<Steps, Depthwise, 2, ToSums>(product);
-  }
+  MultiplyAllRows<Steps, Depthwise, Vectors, ToSums>(product);
   if (tile != nullptr) StoreTile(*product.epilogue, *tile);
+}
+
+template <typename Steps, bool Depthwise>
+void MultiplyPanel(const PanelProduct& product) {
+  if (product.vectors == 1)
+    return MultiplyVectors<Steps, Depthwise, 1>(product);
+  MultiplyVectors<Steps, Depthwise, 2>(product);
 }
 
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_SSE4

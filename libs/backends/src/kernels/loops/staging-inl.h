@@ -68,10 +68,15 @@ void StagePairs(const Staging& staging, const std::byte* image,
   });
 }
 
+HWY_INLINE hn::Vec<U8> FlipForQuads(const Staging& staging) {
+  return hn::Set(U8(), staging.element == kQuadElement ? 0 : 0x80);
+}
+
 // The bytes keep their zero point, and change sign if the dot product asks.
-void StageQuads(const Staging& staging, const std::byte* image,
+template <bool ForQuads>
+void StageBytes(const Staging& staging, const std::byte* image,
                 int64_t first_row, int64_t count, std::byte* band) {
-  const auto flip = hn::Set(U8(), staging.element == kQuadElement ? 0 : 0x80);
+  const auto flip = ForQuads ? FlipForQuads(staging) : hn::Zero(U8());
   StageRows<uint8_t>(staging, image, first_row, count, U8(),
                      hn::Xor(hn::Set(U8(), staging.zero_point), flip), band,
                      [=](const uint8_t* from) HWY_ATTR {
@@ -79,10 +84,56 @@ void StageQuads(const Staging& staging, const std::byte* image,
                      });
 }
 
+// Spreads groups of four bytes so that interleaving within each 16 bytes, as
+// x86 does, leaves them in order.
+HWY_INLINE hn::Vec<U8> SpreadGroups(hn::Vec<U8> bytes) {
+#if HWY_TARGET == HWY_AVX2
+  return {_mm256_permutevar8x32_epi32(
+      bytes.raw, _mm256_setr_epi32(0, 2, 4, 6, 1, 3, 5, 7))};
+#else
+  return RestoreOrder(bytes);
+#endif
+}
+
+// Each staged row interleaves four of the image, from every other one on.
+void StageRowQuads(const Staging& shared, const std::byte* image,
+                   int64_t first_row, int64_t count, std::byte* band) {
+  Staging staging = shared;
+  staging.image_rows = std::min(staging.image_rows, first_row + count);
+  const U8 d;
+  const auto flip = FlipForQuads(staging);
+  const auto padding = hn::Xor(hn::Set(d, staging.zero_point), flip);
+  auto* to = reinterpret_cast<int32_t*>(band);
+  for (int64_t y = first_row; y + 3 <= first_row + count; y += 2) {
+    const uint8_t* rows[4];
+    for (int i = 0; i < 4; ++i) rows[i] = RowOf<uint8_t>(staging, image, y + i);
+    const auto convert = [&](int64_t i, int32_t* at) HWY_ATTR {
+      hn::Vec<U8> x[4];
+      QMILL_UNROLL for (int r = 0; r < 4; ++r) {
+        x[r] = SpreadGroups(hn::Xor(hn::LoadU(d, rows[r] + i), flip));
+      }
+      const auto put = [&](auto above, auto below, int32_t* half) HWY_ATTR {
+        const auto a = hn::BitCast(I16(), above);
+        const auto b = hn::BitCast(I16(), below);
+        auto* const words = reinterpret_cast<int16_t*>(half);
+        hn::StoreU(hn::InterleaveLower(I16(), a, b), I16(), words);
+        hn::StoreU(hn::InterleaveUpper(I16(), a, b), I16(), words + 2 * kLanes);
+      };
+      put(hn::InterleaveLower(d, x[0], x[1]),
+          hn::InterleaveLower(d, x[2], x[3]), at);
+      put(hn::InterleaveUpper(d, x[0], x[1]),
+          hn::InterleaveUpper(d, x[2], x[3]), at + 2 * kLanes);
+    };
+    to = StageRow<kVectorBytes>(staging, staging.row_elements, padding, to,
+                                convert);
+  }
+}
+
 // Each staged row interleaves two of the image.
 void StageRowPairs(const Staging& shared, const std::byte* image,
                    int64_t first_row, int64_t count, std::byte* band) {
-  const Staging staging = shared;
+  Staging staging = shared;
+  staging.image_rows = std::min(staging.image_rows, first_row + count);
   VisitNarrow(staging.element, [&]<typename T>(T) HWY_ATTR {
     // Wider vectors would interleave each of their halves on its own.
     const hn::CappedTag<T, std::min<int64_t>(2 * kLanes, 16 / sizeof(T))> d;

@@ -1,23 +1,23 @@
-// Products of bytes on AMX, whose tiles hold 16 rows of up to 16 steps.
+// Products of bytes on AMX, whose tiles hold 16 rows of 16 steps.
 
 #if HWY_TARGET == HWY_AVX3
-constexpr int kTileRows = 16;
-constexpr int kTileSteps = 16;
-
-// Tiles 0 to 3 are sums, 4 and 5 input, and 6 and 7 weights. Another library in
-// this thread may count on its own layout, so that is put back.
+// Loading a layout takes as long as a small product, so qmill's stays in place,
+// unless another library in this thread counts on its own.
 class TileLayout {
  public:
-  explicit TileLayout(int steps) {
-    Config own{.palette = 1};
-    for (int t = 0; t < 8; ++t) {
-      own.row_bytes[t] = t == 4 || t == 5 ? 4 * steps : kVectorBytes;
-      own.rows[t] = t >= 6 ? steps : kTileRows;
-    }
+  TileLayout() {
+    static constexpr Config kOwn = {
+        .palette = 1,
+        .row_bytes = {64, 64, 64, 64, 64, 64, 64, 64},
+        .rows = {16, 16, 16, 16, 16, 16, 16, 16}};
     asm volatile("sttilecfg %0" : "=m"(before_));
-    asm volatile("ldtilecfg %0" ::"m"(own));
+    const bool differs = std::memcmp(&before_, &kOwn, sizeof kOwn) != 0;
+    restores_ = differs && before_.palette != 0;
+    if (differs) asm volatile("ldtilecfg %0" ::"m"(kOwn));
   }
-  ~TileLayout() { asm volatile("ldtilecfg %0" ::"m"(before_)); }
+  ~TileLayout() {
+    if (restores_) asm volatile("ldtilecfg %0" ::"m"(before_));
+  }
 
  private:
   struct alignas(64) Config {
@@ -27,6 +27,7 @@ class TileLayout {
     uint8_t rows[16];
   };
   Config before_;
+  bool restores_;
 };
 
 template <int Tile>
@@ -44,111 +45,174 @@ HWY_INLINE void SaveTile(void* to, int64_t stride) {
 }
 
 template <int Sums, int Input, int Weights>
-HWY_INLINE void AddTiles() {
-  asm volatile("tdpbusd %%tmm%c2, %%tmm%c1, %%tmm%c0" ::"i"(Sums), "i"(Input),
-               "i"(Weights));
+HWY_INLINE void AddTiles(bool is_signed) {
+  if (is_signed) {
+    asm volatile("tdpbssd %%tmm%c2, %%tmm%c1, %%tmm%c0" ::"i"(Sums), "i"(Input),
+                 "i"(Weights));
+  } else {
+    asm volatile("tdpbusd %%tmm%c2, %%tmm%c1, %%tmm%c0" ::"i"(Sums), "i"(Input),
+                 "i"(Weights));
+  }
 }
 
-// One or two tiles of rows, from rows `first` on, times the whole panel.
-template <bool Two>
-HWY_INLINE void MultiplyTiles(const PanelProduct& product, int steps,
-                              int64_t stride, const int64_t (&first)[2]) {
-  constexpr int64_t kLine = 2 * kVectorBytes;
-  const auto* bias = static_cast<const std::byte*>(product.bias);
-  const std::byte* const top = product.input + product.row_offsets[first[0]];
-  const std::byte* const bottom =
-      product.input + product.row_offsets[first[Two]];
-  LoadTile<0>(bias, 0);
-  LoadTile<1>(bias + kVectorBytes, 0);
-  if constexpr (Two) {
-    LoadTile<2>(bias, 0);
-    LoadTile<3>(bias + kVectorBytes, 0);
+constexpr int64_t kSumLanes = 2 * kLanes;
+constexpr int64_t kGroupLanes = kTileSide * kSumLanes;
+
+// The sums of the last block. They go through the epilogue a few rows at a
+// time, while the tiles work on the next.
+template <bool Split>
+class HeldSums {
+ public:
+  HWY_INLINE explicit HeldSums(const PanelProduct& product)
+      : product_(product) {
+    if (product.tile == nullptr) return;
+    slice_ = *product.tile;
+    storer_ = StorerOf(*product.epilogue, slice_, 0);
   }
-  const std::byte* weights = product.weights;
-  // Each pair of tiles fetches a quarter of the weights that come next.
-  const int64_t ahead = product.prefetch_distance +
-                        first[0] / (2 * kTileRows) % 4 * steps * kLine / 4;
-  for (int64_t s = 0; s < product.segment_count; ++s) {
-    const Segment segment = product.segments[s];
-    for (int64_t at = segment.offset; at < segment.offset + 4 * segment.steps;
-         at += 4 * steps) {
-      for (int64_t byte = 0; byte < steps * kLine / 4; byte += 64)
-        __builtin_prefetch(weights + ahead + byte, 0, 2);
-      LoadTile<6>(weights, kLine);
-      LoadTile<4>(top + at, stride);
-      AddTiles<0, 4, 6>();
-      LoadTile<7>(weights + kVectorBytes, kLine);
-      AddTiles<1, 4, 7>();
-      if constexpr (Two) {
-        LoadTile<5>(bottom + at, stride);
-        AddTiles<2, 5, 6>();
-        AddTiles<3, 5, 7>();
-      }
-      weights += steps * kLine;
+
+  // Where the sums of `count` rows go, from row `first` on.
+  HWY_INLINE int32_t* Hold(int64_t first, int64_t count) {
+    if (product_.tile == nullptr)
+      return static_cast<int32_t*>(product_.sums) + first * kSumLanes;
+    Store(count_);
+    first_ = first;
+    count_ = count;
+    done_ = 0;
+    return sums_;
+  }
+
+  HWY_INLINE void Store(int64_t most) {
+    slice_.rows = std::min(most, count_ - done_);
+    if (slice_.rows == 0) return;
+    int32_t* const sums = sums_ + done_ * kSumLanes;
+    for (int64_t i = 0; Split && i < slice_.rows * kSumLanes; i += kLanes) {
+      const IntVector high = hn::Load(I32(), sums + kGroupLanes + i);
+      hn::Store(hn::Load(I32(), sums + i) + hn::ShiftLeft<8>(high), I32(),
+                sums + i);
     }
+    slice_.sums = sums;
+    slice_.row_offsets = product_.tile->row_offsets + first_ + done_;
+    storer_(*product_.epilogue, slice_, 0);
+    done_ += slice_.rows;
   }
-  auto* const sums = static_cast<std::byte*>(product.sums);
-  SaveTile<0>(sums + first[0] * kLine, kLine);
-  SaveTile<1>(sums + first[0] * kLine + kVectorBytes, kLine);
-  if constexpr (Two) {
-    SaveTile<2>(sums + first[1] * kLine, kLine);
-    SaveTile<3>(sums + first[1] * kLine + kVectorBytes, kLine);
-  }
-}
 
-// The most steps that divide each segment, which are all of one length.
-int StepsOfTile(const PanelProduct& product) {
-  int steps = kTileSteps;
-  while (product.segments[0].steps % steps != 0) --steps;
-  return steps;
-}
+ private:
+  alignas(64) int32_t sums_[2 * kGroupLanes];
+  const PanelProduct& product_;
+  Tile slice_{};
+  Storer storer_ = nullptr;
+  int64_t first_ = 0;
+  int64_t count_ = 0;
+  int64_t done_ = 0;
+};
 
-// A tile reads rows at one stride. Past the end of a line of pixels those are
-// the wrong ones, and the next tile writes over their sums.
-void MultiplyPanelInTiles(const PanelProduct& shared) {
+// Tiles 0 to 3 are sums, 4 and 5 input, and 6 and 7 weights. A block is two
+// groups of rows, or the two planes of one.
+template <bool Split, int Vectors>
+HWY_NOINLINE void MultiplyBlocks(const PanelProduct& shared) {
+  constexpr int64_t kLine = Vectors * kVectorBytes;
+  constexpr int64_t kBlock = Split ? kTileSide : 2 * kTileSide;
+  alignas(64) static constexpr int32_t kZeros[kLanes] = {};
   const PanelProduct product = shared;
-  const int32_t* const offsets = product.row_offsets;
-  const int64_t rows = product.rows;
-  const int steps = StepsOfTile(product);
-  const int64_t stride = rows >= kTileRows ? offsets[1] - offsets[0] : 0;
-  if (stride <= 0 || product.vectors != 2 || steps < kTileSteps / 2 ||
-      product.segment_count * product.segments[0].steps < 2 * kTileSteps ||
-      offsets[5] - offsets[0] != 5 * stride)
-    return MultiplyPanel<QuadSteps<false>, false>(product);
-  const auto run_from = [&](int64_t row) {
-    int64_t count = 1;
-    while (count < kTileRows &&
-           offsets[row + count] == offsets[row] + count * stride)
-      ++count;
-    return count;
-  };
-  int64_t done = 0;
-  // Where the next tile starts, or -1. The last may overlap the one before.
-  const auto next_tile = [&]() -> int64_t {
-    const int64_t row = std::min(done, rows - kTileRows);
-    const int64_t end = row + run_from(row);
-    if (end <= done ||
-        offsets[row] + (kTileRows - 1) * stride > offsets[rows - 1])
-      return -1;
-    done = end;
-    return row;
-  };
-  {
-    const TileLayout layout(steps);
-    for (int64_t first[2]; (first[0] = next_tile()) >= 0;) {
-      first[1] = next_tile();
-      if (first[1] >= 0) {
-        MultiplyTiles<true>(product, steps, stride, first);
-      } else {
-        MultiplyTiles<false>(product, steps, stride, first);
+  const TileInput form = product.tiles;
+  const int64_t rounds =
+      product.segment_count * product.segments[0].steps / kTileSide;
+  const int64_t slice =
+      std::max<int64_t>(kBlock >> std::bit_width<uint64_t>(rounds / 2), 4);
+  const int64_t blocks = (product.rows + kBlock - 1) / kBlock;
+  const int64_t lines_ahead = product.prefetch_distance == 0
+                                  ? 0
+                                  : (Vectors * kTileSide + blocks - 1) / blocks;
+  const std::byte* ahead = product.weights + product.prefetch_distance;
+  const auto* const bias = static_cast<const int32_t*>(product.bias);
+  const bool top_is_signed = !Split && form.is_signed;
+  const bool bottom_is_signed = Split || form.is_signed;
+  const TileLayout layout;
+  HeldSums<Split> held(product);
+  for (int64_t next = 0; next < product.rows; next += kBlock) {
+    int64_t first = next;
+    int64_t count = std::min(kBlock, product.rows - first);
+    const bool has_bottom = Split || count > kTileSide;
+    // The second group, or else the only one, may overlap the rows before it.
+    int64_t second = kTileSide;
+    if (form.is_regular && has_bottom) second = count - kTileSide;
+    if (form.is_regular && !has_bottom) {
+      first = product.rows - kTileSide;
+      count = kTileSide;
+    }
+    const std::byte* const top = product.input + product.row_offsets[first];
+    const std::byte* const bottom =
+        Split ? top + form.plane_bytes
+              : product.input +
+                    product.row_offsets[first + (has_bottom ? second : 0)];
+    LoadTile<0>(bias, 0);
+    LoadTile<2>(Split ? kZeros : bias, 0);
+    if constexpr (Vectors == 2) {
+      LoadTile<1>(bias + kLanes, 0);
+      LoadTile<3>(Split ? kZeros : bias + kLanes, 0);
+    }
+    const std::byte* weights = product.weights;
+    for (int64_t s = 0; s < product.segment_count; ++s) {
+      const Segment segment = product.segments[s];
+      for (int64_t at = segment.offset; at < segment.offset + 4 * segment.steps;
+           at += 4 * kTileSide, weights += kTileSide * kLine) {
+        LoadTile<6>(weights, kLine);
+        LoadTile<4>(top + at, form.stride);
+        AddTiles<0, 4, 6>(top_is_signed);
+        if constexpr (Vectors == 2) {
+          LoadTile<7>(weights + kVectorBytes, kLine);
+          AddTiles<1, 4, 7>(top_is_signed);
+        }
+        if (has_bottom) {
+          LoadTile<5>(bottom + at, form.stride);
+          AddTiles<2, 5, 6>(bottom_is_signed);
+          if constexpr (Vectors == 2) AddTiles<3, 5, 7>(bottom_is_signed);
+        }
+        for (int64_t i = 0; i < lines_ahead; ++i, ahead += 64)
+          __builtin_prefetch(ahead, 0, 2);
+        held.Store(slice);
       }
     }
+    int32_t* const sums = held.Hold(first, count);
+    SaveTile<0>(sums, 4 * kSumLanes);
+    if constexpr (Vectors == 2) SaveTile<1>(sums + kLanes, 4 * kSumLanes);
+    if (!has_bottom) continue;
+    SaveTile<2>(sums + second * kSumLanes, 4 * kSumLanes);
+    if constexpr (Vectors == 2)
+      SaveTile<3>(sums + second * kSumLanes + kLanes, 4 * kSumLanes);
   }
-  PanelProduct rest = product;
-  rest.row_offsets += done;
-  rest.rows -= done;
-  rest.sums = static_cast<int32_t*>(product.sums) + done * 2 * kLanes;
-  MultiplyAllRows<QuadSteps<false>, false, 2, ToSums>(rest);
-  if (product.tile != nullptr) StoreTile(*product.epilogue, *product.tile);
+  held.Store(kBlock);
+}
+
+// With Split, there must be an epilogue, and the rows are not regular.
+template <bool Split>
+void MultiplyTiles(const PanelProduct& product) {
+  if (product.vectors == 1) return MultiplyBlocks<Split, 1>(product);
+  MultiplyBlocks<Split, 2>(product);
+}
+
+void StagePlanes(const Staging& shared, const std::byte* image,
+                 int64_t first_row, int64_t count, std::byte* band) {
+  const Staging staging = shared;
+  const hn::Rebind<uint8_t, I16> half;
+  const auto zero_point = hn::Set(I16(), staging.zero_point);
+  const int64_t row_bytes =
+      staging.leading + staging.row_elements + staging.trailing;
+  for (int64_t y = first_row; y < first_row + count; ++y, band += row_bytes) {
+    const int16_t* const from = RowOf<int16_t>(staging, image, y);
+    const auto stage = [&](std::byte* plane, auto byte_of) HWY_ATTR {
+      StageRow<2 * kLanes>(
+          staging, staging.row_elements, hn::Zero(U8()),
+          reinterpret_cast<uint8_t*>(plane),
+          [&](int64_t i, uint8_t* to) HWY_ATTR {
+            const auto x = byte_of(hn::LoadU(I16(), from + i) - zero_point);
+            hn::StoreU(hn::Vec256<uint8_t>{_mm512_cvtepi16_epi8(x.raw)}, half,
+                       to);
+          });
+    };
+    stage(band, [](auto x) HWY_ATTR { return x; });
+    stage(band + staging.plane_bytes,
+          [](auto x) HWY_ATTR { return hn::ShiftRight<8>(x); });
+  }
 }
 #endif
