@@ -1,9 +1,10 @@
 qmill_add_library(backends VERSION 0.2.0
   SOURCES
-    host_program.cc memory_plan.cc profile.cc register.cc session.cc team.cc
+    host_program.cc memory_plan.cc profile.cc register.cc schedule.cc session.cc team.cc
     partition/partition.cc partition/regions.cc partition/schedule.cc
     kernels/attention.cc kernels/cache.cc kernels/matmul.cc kernels/panel_dense.cc
     kernels/rotary.cc kernels/row_dense.cc
+    kernels/chain.cc kernels/copies.cc kernels/depthwise.cc
     kernels/band.cc kernels/binary.cc kernels/convolution.cc kernels/convolver.cc
     kernels/elementwise.cc kernels/filters.cc kernels/float_line.cc kernels/norm.cc
     kernels/output_stage.cc kernels/pooling.cc kernels/recast.cc kernels/resize.cc kernels/rotate.cc

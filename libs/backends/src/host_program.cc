@@ -87,15 +87,23 @@ absl::Status RunsWhole(const Node& node, const std::string& isa,
 
 }  // namespace
 
-PlannedProgram::PlannedProgram(Graph graph, MemoryPlan memory, std::string isa,
+PlannedProgram::PlannedProgram(Graph graph, std::string isa,
                                std::optional<Graph> unjoined)
     : graph_(std::move(graph)),
       unjoined_(std::move(unjoined)),
-      isa_(std::move(isa)),
-      memory_(std::move(memory)) {
+      isa_(std::move(isa)) {
   for (const Node* node : graph_.nodes()) {
     kernels_.push_back(ChooseKernel(*node, isa_));
   }
+  plain_ = Schedule::Of(graph_, kernels_, {});
+  chains_ = FindChains(graph_, kernels_);
+  if (!chains_.empty()) chained_ = Schedule::Of(graph_, kernels_, chains_);
+}
+
+const Schedule& PlannedProgram::ScheduleFor(int threads) const {
+  // More would repeat too many lines, and their shares fit their caches anyway.
+  constexpr int kMostThreadsForChains = 4;
+  return chained_ && threads <= kMostThreadsForChains ? *chained_ : plain_;
 }
 
 absl::StatusOr<std::shared_ptr<const PlannedProgram>> PlannedProgram::Make(
@@ -114,14 +122,14 @@ absl::StatusOr<std::shared_ptr<const PlannedProgram>> PlannedProgram::Make(
                             return RunsWhole(node, isa, tried);
                           }).status());
     QMILL_RETURN_IF_ERROR(InFloat32(flat));
-    // Kernels read past an operand's end, where no other thread may be
-    // writing.
-    MemoryPlan memory = PlanMemory(flat, /*alignment=*/64, kTensorSlack);
-    QMILL_REQUIRE(memory.arena_bytes <= kMaxWorkingBytes,
-                  "the live tensors are over the limit of ",
-                  kMaxWorkingBytes >> 30, " GiB");
-    auto program = std::make_shared<PlannedProgram>(
-        std::move(flat), std::move(memory), isa, std::move(unjoined));
+    // Before any kernel is made for such tensors.
+    QMILL_REQUIRE(
+        PlanMemory(flat, /*alignment=*/64, kTensorSlack).arena_bytes <=
+            kMaxWorkingBytes,
+        "the live tensors are over the limit of ", kMaxWorkingBytes >> 30,
+        " GiB");
+    auto program = std::make_shared<PlannedProgram>(std::move(flat), isa,
+                                                    std::move(unjoined));
     for (const Node* node : program->graph().nodes()) {
       auto& nested = program->nested_.emplace_back();
       if (node->op().Find<RunsGraphs>() == nullptr || isa == "scalar") continue;

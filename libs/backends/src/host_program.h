@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "qmill/backends/kernel.h"
-#include "qmill/backends/memory_plan.h"
 #include "qmill/backends/session.h"
+#include "schedule.h"
 
 namespace qmill {
 
@@ -21,12 +21,13 @@ class PlannedProgram : public HostProgram,
   static absl::StatusOr<std::shared_ptr<const PlannedProgram>> Make(
       const Graph& graph, const std::string& isa, bool joins);
 
-  // `graph` is flat, and `memory` is its plan.
-  PlannedProgram(Graph graph, MemoryPlan memory, std::string isa,
-                 std::optional<Graph> unjoined);
+  // `graph` is flat.
+  PlannedProgram(Graph graph, std::string isa, std::optional<Graph> unjoined);
 
   const std::string& isa() const override { return isa_; }
-  int64_t arena_bytes() const override { return memory_.arena_bytes; }
+  int64_t arena_bytes() const override {
+    return ScheduleFor(1).memory.arena_bytes;
+  }
   absl::StatusOr<std::unique_ptr<Executor>> NewSession(
       int threads) const override;
   absl::StatusOr<std::unique_ptr<Executor>> NewSession(
@@ -34,18 +35,16 @@ class PlannedProgram : public HostProgram,
   absl::StatusOr<std::vector<StepTime>> Profile(Inputs inputs, int threads,
                                                 double seconds) const override;
 
-  // By node index: the time of each run in ms, if the node does any work.
-  absl::StatusOr<std::vector<Floats>> TimeNodes(Inputs inputs, int threads,
+  // By step: the time of each run in ms, if the step does any work.
+  absl::StatusOr<std::vector<Floats>> TimeSteps(Inputs inputs, int threads,
                                                 double seconds) const;
 
   const Graph& graph() const { return graph_; }
-  const MemoryPlan& memory() const { return memory_; }
+  // With a step for each node, as an observer expects.
+  const Schedule& plain() const { return plain_; }
+  const Schedule& ScheduleFor(int threads) const;
   // The graph with every node that an observer expects, if `graph` lacks some.
   const std::optional<Graph>& unjoined() const { return unjoined_; }
-  // Null if the node has no kernel.
-  const HostKernel* kernel(const Node& node) const {
-    return kernels_[node.index()].get();
-  }
 
   // For a node with the facet RunsGraphs; else empty.
   const std::vector<std::shared_ptr<const PlannedProgram>>& nested(
@@ -57,8 +56,10 @@ class PlannedProgram : public HostProgram,
   Graph graph_;
   std::optional<Graph> unjoined_;
   std::string isa_;
-  MemoryPlan memory_;
   std::vector<std::unique_ptr<HostKernel>> kernels_;
+  std::vector<Chain> chains_;
+  Schedule plain_;
+  std::optional<Schedule> chained_;
   std::vector<std::vector<std::shared_ptr<const PlannedProgram>>> nested_;
 };
 

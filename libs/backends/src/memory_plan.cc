@@ -4,7 +4,7 @@
 #include <map>
 #include <numeric>
 
-#include "qmill/analysis/liveness.h"
+#include "place_buffers.h"
 
 namespace qmill {
 namespace {
@@ -63,14 +63,18 @@ class Allocator {
 }  // namespace
 
 MemoryPlan PlanMemory(const Graph& graph, int64_t alignment, int64_t slack) {
-  const Liveness live = AnalyzeLiveness(graph);
+  return PlaceBuffers(AnalyzeLiveness(graph), alignment, slack);
+}
+
+MemoryPlan PlaceBuffers(const Liveness& live, int64_t alignment,
+                        int64_t slack) {
   alignment = std::max<int64_t>(alignment, 1);
   slack = std::max<int64_t>(slack, 0);
   const auto padded = [&](int64_t buffer) {
     const int64_t bytes = live.buffers[buffer].bytes + slack;
     return (bytes + alignment - 1) / alignment * alignment;
   };
-  std::vector<Ints> starting(graph.nodes().size() + 1);
+  std::vector<Ints> starting(live.buffers_of.size() + 1);
   std::vector<Ints> ending(starting.size());
   for (int64_t b = 0; b < std::ssize(live.buffers); ++b) {
     if (live.buffers[b].constant != nullptr ||

@@ -55,28 +55,19 @@ double PeakOf(const Simd& simd, int64_t size) {
   return kRepeats * kRows * kSteps * per_step * 2 * simd.lanes / least;
 }
 
-// Adds the node, or the nodes that were fused into it. Gives the size of the
-// operands of their products.
+// Adds a node to its step. Gives the size of the operands of its products, or
+// 0.
 int64_t Describe(const Node& node, StepTime& step) {
-  int64_t size = 0;
-  if (node.Is(Structure::kRegion)) {
-    for (const Node* inner : node.graph().nodes()) {
-      if (!inner->op().Has(kStructural))
-        size = std::max(size, Describe(*inner, step));
-    }
-    return size;
-  }
   step.name = node.sources().empty() ? node.name() : node.sources().front();
   step.ops.push_back(node.spec().op);
   const auto* macs = node.op().Find<CountMacs>();
   if (macs == nullptr) return 0;
   step.macs += macs->count(node);
-  size = SizeOf(node.operand(0).scalar());
   // A layer that rounds its own rows multiplies in the type of its weights.
-  return node.operands().size() > 1 && IsFloat(node.operand(0).scalar()) &&
-                 !IsFloat(node.operand(1).scalar())
-             ? 1
-             : size;
+  const bool rounds_rows = node.operands().size() > 1 &&
+                           IsFloat(node.operand(0).scalar()) &&
+                           !IsFloat(node.operand(1).scalar());
+  return rounds_rows ? 1 : SizeOf(node.operand(0).scalar());
 }
 
 }  // namespace
@@ -84,26 +75,30 @@ int64_t Describe(const Node& node, StepTime& step) {
 absl::StatusOr<std::vector<StepTime>> PlannedProgram::Profile(
     Inputs inputs, int threads, double seconds) const {
   return Guarded([&]() -> absl::StatusOr<std::vector<StepTime>> {
+    if (threads == 0) threads = CountUsableCores();
     QMILL_ASSIGN_OR_RETURN(std::vector<Floats> times,
-                           TimeNodes(inputs, threads, seconds));
+                           TimeSteps(inputs, threads, seconds));
     const Simd* simd = FindSimd(isa_);
     std::map<int64_t, double> peaks;
     std::vector<StepTime> steps;
-    for (const Node* node : graph_.nodes()) {
-      Floats& own = times[node->index()];
+    for (size_t i = 0; i < times.size(); ++i) {
+      const PlannedStep& planned = ScheduleFor(threads).steps[i];
+      const Node* node = planned.nodes.back();
+      Floats& own = times[i];
       if (own.empty()) continue;
       std::ranges::sort(own);
       StepTime& step = steps.emplace_back();
       step.median_ms = own[own.size() / 2];
       if (!node->type().elements().empty()) step.shape = node->shape();
-      step.kernel = kernel(*node) != nullptr ? kernel(*node)->name()
-                    : nested(*node).empty()  ? StepTime::kReference
-                                             : "nested steps";
-      const int64_t size = Describe(*node, step);
+      step.kernel = planned.kernel != nullptr ? planned.kernel->name()
+                    : nested(*node).empty()   ? StepTime::kReference
+                                              : "nested steps";
+      int64_t size = 0;
+      for (const Node* each : planned.nodes)
+        size = std::max(size, Describe(*each, step));
       if (step.macs == 0 || simd == nullptr || step.median_ms == 0) continue;
       if (!peaks.contains(size)) peaks[size] = PeakOf(*simd, size);
-      step.share_of_peak = step.macs / step.median_ms / peaks[size] /
-                           (threads == 0 ? CountUsableCores() : threads);
+      step.share_of_peak = step.macs / step.median_ms / peaks[size] / threads;
     }
     return steps;
   });

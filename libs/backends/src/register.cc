@@ -64,6 +64,7 @@ absl::Status RegisterBackends(Registry& registry) {
     attach(MakeSoftmax, {"softmax"});
     attach(MakeResize, {"resize"});
     attach(MakeShuffle, {"transpose", "slice"});
+    attach(MakePad, {"pad"});
     attach(MakeConcat, {"concat"});
 
     registrar.Add(BackendDef{.name = kHostBackend,

@@ -15,24 +15,23 @@ Tensor Bytes(int64_t count) { return Tensor({ScalarType::kUint8, {count}}); }
 
 class Session : public Executor {
  public:
-  Session(std::shared_ptr<const PlannedProgram> program, int threads,
-          UpdatedInputs& updated)
+  Session(std::shared_ptr<const PlannedProgram> program,
+          const Schedule& schedule, int threads, UpdatedInputs& updated)
       : program_(std::move(program)),
-        arena_(Bytes(program_->arena_bytes())),
+        schedule_(schedule),
+        arena_(Bytes(schedule.memory.arena_bytes)),
         threads_(threads),
         team_(threads) {
     const Graph& graph = program_->graph();
     for (const Node* input : graph.inputs()) {
       const std::vector<TensorPlace>& places =
-          program_->memory().places[input->index()];
+          schedule_.memory.places[input->index()];
       if (places.empty() || places[0].updated == nullptr) continue;
       Tensor& shared = updated[input->name()];
       if (shared.type() != input->tensor()) shared = Tensor(input->tensor());
       updated_[input] = shared;
     }
-    for (const Node* node : graph.nodes()) {
-      if (!node->Is(Structure::kConstant)) AddStep(*node, threads);
-    }
+    for (const PlannedStep& step : schedule.steps) AddStep(step, threads);
     scratch_stride_ = (scratch_stride_ + kTensorSlack + 63) / 64 * 64;
     scratch_ = Bytes(scratch_stride_ *
                      (parts_.empty() ? 0 : std::ranges::max(parts_)));
@@ -42,7 +41,8 @@ class Session : public Executor {
 
   absl::Status Run(Inputs inputs, const Observer& observer) override {
     QMILL_RETURN_IF_ERROR(CheckInputs(program_->graph(), inputs));
-    if (observer && program_->unjoined()) return RunUnjoined(inputs, observer);
+    if (observer && (program_->unjoined() || &schedule_ != &program_->plain()))
+      return RunNodeByNode(inputs, observer);
     BindAll(inputs, observer != nullptr);
     for (size_t first = 0, end = 0; first < steps_.size(); first = end) {
       Step& step = steps_[first];
@@ -63,7 +63,7 @@ class Session : public Executor {
 
   absl::Span<const Tensor> outputs() const override { return outputs_; }
 
-  // A run that appends each step's time to those of its node.
+  // A run that appends each step's time to its own.
   absl::Status RunTimed(Inputs inputs, std::vector<Floats>& times) {
     QMILL_RETURN_IF_ERROR(CheckInputs(program_->graph(), inputs));
     BindAll(inputs, /*is_observed=*/false);
@@ -76,7 +76,7 @@ class Session : public Executor {
       } else {
         RunKernels(i, i + 1);
       }
-      times[step.node->index()].push_back(MillisecondsSince(start));
+      times[i].push_back(MillisecondsSince(start));
     }
     return absl::OkStatus();
   }
@@ -113,32 +113,42 @@ class Session : public Executor {
     return status.ok() ? status : InContext(status, node.Describe());
   }
 
-  absl::Status RunUnjoined(Inputs inputs, const Observer& observer) {
-    if (unjoined_ == nullptr) {
-      QMILL_ASSIGN_OR_RETURN(
-          const auto program,
-          PlannedProgram::Make(*program_->unjoined(), program_->isa(),
-                               /*joins=*/false));
-      QMILL_ASSIGN_OR_RETURN(unjoined_, program->NewSession(threads_));
+  absl::Status RunNodeByNode(Inputs inputs, const Observer& observer) {
+    if (node_by_node_ == nullptr) {
+      std::shared_ptr<const PlannedProgram> program = program_;
+      if (program_->unjoined()) {
+        QMILL_ASSIGN_OR_RETURN(
+            program,
+            PlannedProgram::Make(*program_->unjoined(), program_->isa(),
+                                 /*joins=*/false));
+      }
+      QMILL_RETURN_IF_ERROR(Guarded([&] {
+        UpdatedInputs own;
+        node_by_node_ =
+            std::make_unique<Session>(program, program->plain(), threads_, own);
+        return absl::OkStatus();
+      }));
     }
-    QMILL_RETURN_IF_ERROR(unjoined_->Run(inputs, observer));
+    QMILL_RETURN_IF_ERROR(node_by_node_->Run(inputs, observer));
     for (size_t i = 0; i < outputs_.size(); ++i)
-      outputs_[i].Assign(unjoined_->outputs()[i]);
+      outputs_[i].Assign(node_by_node_->outputs()[i]);
     return absl::OkStatus();
   }
 
-  void AddStep(const Node& node, int threads) {
-    const HostKernel* kernel = program_->kernel(node);
+  void AddStep(const PlannedStep& planned, int threads) {
+    const Node& node = *planned.nodes.back();
+    const HostKernel* kernel = planned.kernel;
     const bool is_input = node.Is(Structure::kPlaceholder);
     Step& step = steps_.emplace_back(
         Step{&node, kernel,
              kernel == nullptr && !is_input && !SharesOperandBuffers(node)});
     AddViews(node, step.outputs);
-    for (const Node* operand : node.operands()) AddViews(*operand, step.inputs);
+    for (const Node* operand : planned.operands)
+      AddViews(*operand, step.inputs);
     for (const auto& inner : program_->nested(node)) {
       UpdatedInputs own;
-      step.nested.push_back(
-          std::make_unique<Session>(inner, /*threads=*/1, own));
+      step.nested.push_back(std::make_unique<Session>(
+          inner, inner->ScheduleFor(1), /*threads=*/1, own));
     }
     if (is_input) {
       for (const Tensor& place : step.outputs) inputs_.push_back({place});
@@ -153,7 +163,7 @@ class Session : public Executor {
 
   void AddViews(const Node& node, std::vector<Tensor>& views) const {
     const std::vector<TensorPlace>& places =
-        program_->memory().places[node.index()];
+        schedule_.memory.places[node.index()];
     for (size_t e = 0; e < places.size(); ++e) {
       const Tensor& base = places[e].constant != nullptr ? *places[e].constant
                            : places[e].updated != nullptr
@@ -174,9 +184,10 @@ class Session : public Executor {
       }
       next += node->type().elements().size();
     }
-    for (Step& step : steps_) {
+    for (size_t i = 0; i < steps_.size(); ++i) {
+      Step& step = steps_[i];
       Tensor* reader = step.inputs.data();
-      for (const Node* operand : step.node->operands()) {
+      for (const Node* operand : schedule_.steps[i].operands) {
         if (Input* input = input_of[operand->index()]) {
           input->readers.push_back(reader);
           input->needs_copy |= step.kernel == nullptr && !step.evaluates;
@@ -216,6 +227,7 @@ class Session : public Executor {
   }
 
   std::shared_ptr<const PlannedProgram> program_;
+  const Schedule& schedule_;
   Tensor arena_;
   std::map<const Node*, Tensor> updated_;
   Tensor scratch_;
@@ -224,7 +236,7 @@ class Session : public Executor {
   Ints parts_;  // By step; 0 if it has no kernel.
   std::vector<Input> inputs_;
   std::vector<Tensor> outputs_;
-  std::unique_ptr<Executor> unjoined_;
+  std::unique_ptr<Executor> node_by_node_;
   int threads_;
   Team team_;
 };
@@ -243,16 +255,17 @@ absl::StatusOr<std::unique_ptr<Executor>> PlannedProgram::NewSession(
                 "the thread count must be from 0 to ", kMaxThreads);
   if (threads == 0) threads = CountUsableCores();
   return Guarded([&]() -> absl::StatusOr<std::unique_ptr<Executor>> {
-    return std::make_unique<Session>(shared_from_this(), threads, updated);
+    return std::make_unique<Session>(shared_from_this(), ScheduleFor(threads),
+                                     threads, updated);
   });
 }
 
-absl::StatusOr<std::vector<Floats>> PlannedProgram::TimeNodes(
+absl::StatusOr<std::vector<Floats>> PlannedProgram::TimeSteps(
     Inputs inputs, int threads, double seconds) const {
   constexpr int kLeastRuns = 3;
   constexpr int kMostRuns = 1000;
   QMILL_ASSIGN_OR_RETURN(const auto session, NewSession(threads));
-  std::vector<Floats> times(graph_.nodes().size());
+  std::vector<Floats> times(ScheduleFor(threads).steps.size());
   const Clock::time_point start = Clock::now();
   for (int runs = 0;
        runs < kLeastRuns ||

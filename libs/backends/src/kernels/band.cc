@@ -27,7 +27,7 @@ Band::Band(const ConvGeometry& geometry, ScalarType type, int64_t zero_point,
                (IsTiles(packing) ? kTileSide * pixel_stride_ : 0)) {
   WindowAxis columns = geometry.window.columns;
   // With whole strides in a row, a tile can run on into the next.
-  if (IsTiles(packing)) {
+  if (IsTiles(packing) && !geometry.gathers) {
     const int64_t padded =
         columns.leading_pad + columns.input + columns.trailing_pad;
     columns.trailing_pad += RoundUp(padded, columns.stride) - padded;
@@ -43,12 +43,14 @@ Band::Band(const ConvGeometry& geometry, ScalarType type, int64_t zero_point,
                pixel_bytes_;
   const bool pads_rows = rows_.leading_pad + rows_.trailing_pad > 0;
   const bool needs_no_conversion =
-      IsFloat(type) || (IsQuads(packing) && interleave_ == 1 &&
-                        staging_.element == simd.quad_element);
+      IsFloat(type) || (packing == Packing::kTiles && geometry.gathers) ||
+      (IsQuads(packing) && interleave_ == 1 &&
+       staging_.element == simd.quad_element);
   if (needs_no_conversion && !pads_rows &&
       staging_.leading + staging_.trailing == 0)
     least_in_place_ = 0;
-  if (packing == Packing::kTiles && geometry.is_pointwise())
+  if (packing == Packing::kTiles && geometry.is_pointwise() &&
+      !geometry.gathers)
     least_in_place_ = DivideUp(kTileSide, geometry.width());
   if (pads_rows || interleave_ > 1) {
     padding_row_ = Tensor::FromInts({type, {staging_.row_elements}},

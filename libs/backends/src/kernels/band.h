@@ -14,6 +14,8 @@ struct ConvGeometry {
   int64_t groups = 1;
   // For a depthwise product: so many neighbouring pixels are computed as one.
   int64_t fold = 1;
+  // For tiles: each window is first copied into a row of whole cache lines.
+  bool gathers = false;
 
   static ConvGeometry OfMatrices(int64_t rows, int64_t depth, int64_t columns) {
     return {.window = {.rows = {.input = rows}},
@@ -23,6 +25,11 @@ struct ConvGeometry {
 
   int64_t depth() const { return channels / groups; }
   int64_t filter_size() const { return window.taps() * depth(); }
+  // The taps that lie in one run of memory.
+  int64_t joined_taps() const {
+    return groups == 1 && window.columns.dilation == 1 ? window.columns.kernel
+                                                       : 1;
+  }
   int64_t lines() const { return images * window.rows.output(); }
   int64_t width() const { return window.columns.output() / fold; }
   int64_t pixels() const { return lines() * width(); }

@@ -3,7 +3,9 @@
 #include "kernels/binary.h"
 
 #include <array>
+#include <cmath>
 #include <cstring>
+#include <numeric>
 
 #include "kernels/chunked.h"
 #include "kernels/output_stage.h"
@@ -11,13 +13,6 @@
 
 namespace qmill {
 namespace {
-
-// Repeats the first `filled` bytes up to `total`.
-void Repeat(std::byte* bytes, int64_t filled, int64_t total) {
-  for (; filled < total; filled *= 2) {
-    std::memcpy(bytes + filled, bytes, std::min(filled, total - filled));
-  }
-}
 
 // An operand whose element for result index i is (i / repeat) % period: the
 // whole of it, a scalar, or a block of adjacent axes such as the channels.
@@ -44,15 +39,15 @@ class BroadcastOperand {
   }
 
   // The chunk's values. `row` is that of the chunks.
-  const std::byte* Fetch(const Tensor& tensor, const Chunk& chunk, int64_t row,
-                         std::byte* buffer) const {
+  const std::byte* Fetch(const std::byte* values, const Chunk& chunk,
+                         int64_t row, std::byte* buffer) const {
     int64_t index = chunk.first / repeat_ % period_;
     if (repeat_ == 1 && index + chunk.count <= period_) {
-      return tensor.data() + index * size_;
+      return values + index * size_;
     }
     if (repeat_ == 1 && row % period_ == 0) {
       if (chunk.starts_call) {
-        std::memcpy(buffer, tensor.data(), period_ * size_);
+        std::memcpy(buffer, values, period_ * size_);
         Repeat(buffer, period_ * size_, chunk.count * size_);
       }
       return buffer;
@@ -65,7 +60,7 @@ class BroadcastOperand {
       const int64_t total =
           repeat_ == 1 ? distinct : std::min(left, repeats_left);
       std::byte* to = buffer + done * size_;
-      std::memcpy(to, tensor.data() + index * size_, distinct * size_);
+      std::memcpy(to, values + index * size_, distinct * size_);
       Repeat(to, distinct * size_, total * size_);
       done += total;
       index = index + distinct == period_ ? 0 : index + distinct;
@@ -107,6 +102,24 @@ IntegerArithmetic IntegerArithmeticOf(Arithmetic arithmetic, const Node& node) {
   return how;
 }
 
+// What the result gains for each step of an operand of a sum.
+double SlopeOf(Arithmetic arithmetic, const Node& node, int side) {
+  const Requantization stage = *Requantization::Of(node);
+  const double slope =
+      std::ldexp(static_cast<double>(node.IntList("input_multipliers")[side]) *
+                     stage.multipliers[0],
+                 AddLeftShift(ScalarType::kInt8) -
+                     node.IntList("input_shifts")[side] - stage.shifts[0]);
+  return side == 1 && arithmetic == Arithmetic::kSubtract ? -slope : slope;
+}
+
+float Nudged(double x, int steps) {
+  auto nudged = static_cast<float>(x);
+  for (int i = 0; i < std::abs(steps); ++i)
+    nudged = std::nextafter(nudged, steps * HUGE_VALF);
+  return nudged;
+}
+
 // The range of what an integer operator gives its output stage.
 IntegerRange CombinedRange(Arithmetic arithmetic, const Node& node) {
   const ScalarType type = node.operand(0).scalar();
@@ -142,8 +155,61 @@ std::optional<Combiner> Combiner::Of(Arithmetic arithmetic, const Node& node) {
   return combiner;
 }
 
+// Floats round a few of the 65,536 pairs the other way, but which ones changes
+// with their last bits.
+void Combiner::FindPlane(const Node& node, const Simd& simd) {
+  constexpr int kValues = 256;
+  constexpr int kNudges[] = {0, 1, -1};
+  constexpr double kSteepest = 64;
+  if (simd.combine_bytes == nullptr || !node.Has("input_shifts") ||
+      how_.element != Element::kInt8 || node.scalar() != ScalarType::kInt8)
+    return;
+  const double slopes[2] = {SlopeOf(how_.arithmetic, node, 0),
+                            SlopeOf(how_.arithmetic, node, 1)};
+  if (std::abs(slopes[0]) + std::abs(slopes[1]) > kSteepest) return;
+  const TensorType pairs{ScalarType::kInt8, {kValues, kValues}};
+  Tensor a(pairs);
+  Tensor b(pairs);
+  Tensor expected(pairs);
+  Tensor actual(pairs);
+  Tensor lanes({ScalarType::kInt32, {kValues}});
+  for (int64_t row = 0; row < kValues; ++row) {
+    const int64_t at = row * kValues;
+    std::fill_n(a.mutable_data<uint8_t>() + at, kValues, row);
+    std::iota(b.mutable_data<uint8_t>() + at,
+              b.mutable_data<uint8_t>() + at + kValues, 0);
+    Run(simd, a.data() + at, b.data() + at, kValues,
+        lanes.mutable_data<int32_t>(), expected.mutable_data() + at);
+  }
+  const double intercept = 128.5 + epilogue_.zero_point -
+                           slopes[0] * how_.zero_points[0] -
+                           slopes[1] * how_.zero_points[1];
+  for (const int first : kNudges) {
+    for (const int second : kNudges) {
+      for (const int third : kNudges) {
+        const FloatPlane plane{
+            {Nudged(slopes[0], first), Nudged(slopes[1], second)},
+            Nudged(intercept, third),
+            static_cast<int8_t>(epilogue_.min),
+            static_cast<int8_t>(epilogue_.max)};
+        simd.combine_bytes(plane, a.data<int8_t>(), b.data<int8_t>(), a.size(),
+                           actual.mutable_data<int8_t>());
+        if (actual == expected) {
+          plane_ = plane;
+          return;
+        }
+      }
+    }
+  }
+}
+
 void Combiner::Run(const Simd& simd, const std::byte* a, const std::byte* b,
                    int64_t count, int32_t* lanes, std::byte* out) const {
+  if (plane_) {
+    return simd.combine_bytes(*plane_, reinterpret_cast<const int8_t*>(a),
+                              reinterpret_cast<const int8_t*>(b), count,
+                              reinterpret_cast<int8_t*>(out));
+  }
   if (how_.element == Element::kFloat) {
     simd.combine_floats(how_.arithmetic, reinterpret_cast<const float*>(a),
                         reinterpret_cast<const float*>(b), count,
@@ -156,17 +222,20 @@ void Combiner::Run(const Simd& simd, const std::byte* a, const std::byte* b,
 
 std::unique_ptr<HostKernel> MakeBinary(Arithmetic arithmetic, const Node& node,
                                        const Simd& simd) {
-  const auto combiner = Combiner::Of(arithmetic, node);
+  constexpr int64_t kResultsWorthAPlane = 2048;
+  auto combiner = Combiner::Of(arithmetic, node);
   const auto a = BroadcastOperand::Make(node.operand(0).tensor(), node.shape());
   const auto b = BroadcastOperand::Make(node.operand(1).tensor(), node.shape());
   if (!combiner || !a || !b) return nullptr;
+  if (node.tensor().elements() >= kResultsWorthAPlane)
+    combiner->FindPlane(node, simd);
   const int64_t row = std::max(a->row(), b->row());
   return Chunked(
       node,
-      [=, &simd](const KernelCall& call, const Chunk& chunk) {
+      [=, &simd](const Chunk& chunk) {
         combiner->Run(simd,
-                      a->Fetch(call.inputs[0], chunk, row, chunk.operands[0]),
-                      b->Fetch(call.inputs[1], chunk, row, chunk.operands[1]),
+                      a->Fetch(chunk.sources[0], chunk, row, chunk.operands[0]),
+                      b->Fetch(chunk.sources[1], chunk, row, chunk.operands[1]),
                       chunk.count, chunk.lanes, chunk.out);
       },
       row);

@@ -13,6 +13,9 @@ class Combiner {
   // Nothing for a node that the vector loops do not take.
   static std::optional<Combiner> Of(Arithmetic arithmetic, const Node& node);
 
+  // Looks for a FloatPlane that gives the same for every pair of operands.
+  void FindPlane(const Node& node, const Simd& simd);
+
   // `lanes` is scratch for `count`. `out` may be an operand of its own type.
   void Run(const Simd& simd, const std::byte* a, const std::byte* b,
            int64_t count, int32_t* lanes, std::byte* out) const;
@@ -20,6 +23,7 @@ class Combiner {
  private:
   IntegerArithmetic how_;
   Epilogue epilogue_;
+  std::optional<FloatPlane> plane_;
 };
 
 }  // namespace qmill

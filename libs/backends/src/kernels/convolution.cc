@@ -85,6 +85,8 @@ ConvolutionKernel::ConvolutionKernel(const Node& node, const Filters& filters,
     : convolver_(std::move(convolver)), fold_(recast.fold) {
   convolver_.Plan(node, BiasFor(node, filters, recast, simd),
                   filters.largest_sum);
+  if (recast.layer.is_pointwise() && node.tensor().rank() > 1)
+    rows_in_line_ = node.shape().end()[-2] / recast.fold;
   const Tensor& weights = *node.operand(1).constant();
   Ints layout = convolver_.Layout();
   layout.insert(layout.end(), {static_cast<int64_t>(weights.scalar()),
@@ -116,6 +118,7 @@ std::string ConvolutionKernel::name() const {
       "small quads",     "tiles",          "split tiles", "depthwise floats",
       "depthwise pairs", "depthwise quads"};
   return absl::StrCat(kNames[static_cast<int>(convolver_.packing())],
+                      convolver_.geometry().gathers ? ", gathered" : "",
                       fold_ > 1 ? absl::StrCat(" x", fold_) : "",
                       convolver_.stays_in_lanes() ? "" : " in 64 bits");
 }
@@ -131,6 +134,8 @@ std::unique_ptr<HostKernel> MakeConvolution(PackedWeights& shared,
   }
   const ConvGeometry geometry = GeometryOf(node);
   const Filters filters(node);
+  if (auto kernel = MakeFloatDepthwise(node, geometry, filters, simd))
+    return kernel;
   const Recast recast =
       Recast::Of(geometry, x.rank() > 1 ? node.shape().end()[-2] : 1, x.scalar,
                  filters, simd);

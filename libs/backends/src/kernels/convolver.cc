@@ -1,9 +1,11 @@
 #include "kernels/convolver.h"
 
 #include <array>
+#include <numeric>
 #include <utility>
 
 #include "kernels/output_stage.h"
+#include "kernels/subnormals.h"
 
 namespace qmill {
 namespace {
@@ -21,10 +23,12 @@ constexpr int64_t kSafeSteps = 128;
 // Tiles take a whole band at once. It is as long as its results stay in the
 // first-level cache, or if the weights come from afar, its input in the second.
 int64_t PixelsForTiles(const ConvGeometry& geometry, const Band& band) {
+  const int64_t input = geometry.gathers ? RoundUp(geometry.filter_size(), 64)
+                                         : band.pixel_stride();
   if (geometry.filters * geometry.filter_size() > 128 << 10)
-    return std::clamp<int64_t>((384 << 10) / band.pixel_stride(), 128, 1024);
-  return std::clamp<int64_t>(
-      (32 << 10) / (geometry.filters + band.pixel_stride()), 192, 1024);
+    return std::clamp<int64_t>((384 << 10) / input, 128, 1024);
+  return std::clamp<int64_t>((32 << 10) / (geometry.filters + input), 384,
+                             1024);
 }
 
 int64_t BandLines(const ConvGeometry& geometry, Packing packing,
@@ -36,8 +40,9 @@ int64_t BandLines(const ConvGeometry& geometry, Packing packing,
       0);
   const int64_t least = RoundUp(4 * shared_rows / rows.stride, 2);
   if (IsTiles(packing)) {
-    const int64_t most = std::max(
-        least, DivideUp(PixelsForTiles(geometry, band), geometry.width()));
+    const int64_t most =
+        std::max(geometry.gathers ? 1 : least,
+                 DivideUp(PixelsForTiles(geometry, band), geometry.width()));
     const int64_t even =
         DivideUp(rows.output(), std::max<int64_t>(rows.output() / most, 1));
     return std::min(rows.output(), geometry.width() == 1
@@ -71,7 +76,7 @@ Convolver::Convolver(const Node& node, const ConvGeometry& geometry,
       slots_per_step_(SlotsPerStep(packing)) {}
 
 bool Convolver::fits() const {
-  return band_.Bytes(band_lines_) < 0x1p30 &&
+  return band_.Bytes(band_lines_) < 0x1p30 && GatheredBytes() < 1 << 30 &&
          geometry_.filter_size() <= (sum_bits_ == 48 ? 1 << 21 : 1 << 29) &&
          band_lines_ * geometry_.width() * geometry_.results() < 1 << 30;
 }
@@ -112,8 +117,11 @@ void Convolver::Plan(const Node& node, const Tensor& bias,
   band_.Reserve(band_lines_);
   CutPhases();
   ListPixels();
+  if (geometry_.gathers) GatherWindows();
   CutPanels();
   Ints channels;
+  bias_ = Tensor({ScalarType::kInt32, {panels(), 2 * simd_.lanes}});
+  auto* next = bias_.mutable_data<int32_t>();
   const Ints integer_bias = bias.ToInts();
   for (const Panel& panel : panels_) {
     for (int64_t lane = 0; lane < 2 * simd_.lanes; ++lane) {
@@ -121,8 +129,8 @@ void Convolver::Plan(const Node& node, const Tensor& bias,
           (panel.first_filter + std::min(lane, panel.filters - 1)) %
           bias.size();
       channels.push_back(f);
-      bias_.push_back(IsFloat(bias.scalar()) ? bias.data<int32_t>()[f]
-                                             : integer_bias[f]);
+      *next++ =
+          IsFloat(bias.scalar()) ? bias.data<int32_t>()[f] : integer_bias[f];
     }
   }
   if (sum_bits_ == 32 || (planes_ == 1 && largest_sum <= INT32_MAX)) {
@@ -137,9 +145,7 @@ void Convolver::Plan(const Node& node, const Tensor& bias,
 
 void Convolver::CutSegments(Phase& phase) {
   const auto& [rows, columns] = geometry_.window;
-  // Without groups or dilation, a row of the window is one run of memory.
-  const int64_t joined =
-      geometry_.groups == 1 && columns.dilation == 1 ? columns.kernel : 1;
+  const int64_t joined = geometry_.joined_taps();
   const int64_t run = joined * geometry_.depth();
   const int64_t steps = RoundUp(DivideUp(run, slots_per_step_),
                                 IsTiles(packing_) ? kTileSide : 1);
@@ -198,13 +204,48 @@ void Convolver::ListPixels() {
                           band_.interleave() * band_.row_bytes();
     const int64_t first = line * geometry_.width() * geometry_.results();
     // A tile runs on between lines. The next pixel overwrites those results.
-    while (IsTiles(packing_) && phase.input_offsets.size() % kTileSide != 0 &&
+    while (IsTiles(packing_) && !geometry_.gathers &&
+           phase.input_offsets.size() % kTileSide != 0 &&
            phase.input_offsets.back() + stride != start)
       phase.Add(phase.input_offsets.back() + stride, first);
     for (int64_t x = 0; x < geometry_.width(); ++x)
       phase.Add(start + x * stride, first + x * geometry_.results());
     phase.ends.push_back(std::ssize(phase.input_offsets));
   }
+}
+
+void Convolver::GatherWindows() {
+  Phase& phase = phases_[0];
+  windows_ = phase;
+  steps_ = RoundUp(DivideUp(geometry_.filter_size(), 4), kTileSide);
+  phase.segments = {{0, static_cast<int32_t>(steps_)}};
+  slots_.assign(4 * steps_, -1);
+  std::iota(slots_.begin(), slots_.begin() + geometry_.filter_size(), 0);
+  for (int64_t i = 0; i < std::ssize(phase.input_offsets); ++i)
+    phase.input_offsets[i] = i * 4 * steps_;
+}
+
+int64_t Convolver::GatheredBytes() const {
+  if (!geometry_.gathers) return 0;
+  return RoundUp(band_lines_ * geometry_.width(), kTileSide) *
+             RoundUp(geometry_.filter_size(), 64) +
+         kOverrun;
+}
+
+const std::byte* Convolver::Gather(const std::byte* band, int64_t lines,
+                                   std::byte* scratch, TileInput& tiles) const {
+  std::byte* const rows = scratch + band_.ScratchBytes(band_lines_);
+  const Gathering how{windows_.input_offsets.data(),
+                      windows_.ends[lines],
+                      windows_.segments.data(),
+                      std::ssize(windows_.segments),
+                      geometry_.joined_taps() * geometry_.depth(),
+                      4 * steps_};
+  simd_.gather(how, band, rows);
+  if (packing_ == Packing::kSplitTiles)
+    simd_.gather(how, band + tiles.plane_bytes, rows + GatheredBytes());
+  tiles = {how.stride, tiles.is_signed, /*is_regular=*/false, GatheredBytes()};
+  return rows;
 }
 
 void Convolver::CutPanels() {
@@ -234,6 +275,7 @@ void Convolver::Run(const std::byte* x, const std::byte* weights,
 void Convolver::Run(const std::byte* x, const std::byte* weights,
                     std::byte* out, Share lines, Share panels,
                     std::byte* scratch) const {
+  const WithoutSubnormals flushing(SlotsPerStep(packing_) == 1);
   const int64_t height = geometry_.window.rows.output();
   const int64_t line_bytes =
       geometry_.width() * geometry_.results() * output_size_;
@@ -247,8 +289,9 @@ void Convolver::Run(const std::byte* x, const std::byte* weights,
         !IsTiles(packing_) && !IsDepthwise(packing_)) {
       return RunPixel(band, weights, panels, out);
     }
-    const TileInput tiles{band_.pixel_stride(), input_is_signed_,
-                          band_.IsInPlace(count), band_.plane_bytes()};
+    TileInput tiles{band_.pixel_stride(), input_is_signed_,
+                    band_.IsInPlace(count), band_.plane_bytes()};
+    if (geometry_.gathers) band = Gather(band, count, scratch, tiles);
     for (int64_t p = 0; p < phases; ++p) {
       RunPhase({phases_[p], band, weights, out + line * line_bytes, tiles,
                 line == lines.begin || packed_bytes() > kCachedWeights},
@@ -304,7 +347,7 @@ inline void Convolver::RunPanel(const Work& work, int64_t p, Share pixels,
       .segment_count = std::ssize(phase.segments),
       .weights = work.weights + panel.weight_offset +
                  phase.first_step * StepBytes(panel),
-      .bias = &bias_[first_lane],
+      .bias = bias_.data<int32_t>() + first_lane,
       .vectors = panel.vectors,
       .sums = sums,
       .prefetch_distance = work.prefetches ? steps_ * StepBytes(panel) : 0,
@@ -327,8 +370,9 @@ void Convolver::RunPixel(const std::byte* band, const std::byte* weights,
     const int64_t end = std::min(first + kMostPanels, panels.end);
     for (int64_t p = first; p < end; ++p) {
       multiply_({band, &kStart, 1, segments.data(), std::ssize(segments),
-                 weights + panels_[p].weight_offset, &bias_[p * width],
-                 panels_[p].vectors, &sums[(p - first) * width], kAhead});
+                 weights + panels_[p].weight_offset,
+                 bias_.data<int32_t>() + p * width, panels_[p].vectors,
+                 &sums[(p - first) * width], kAhead});
     }
     simd_.store(*epilogue_,
                 {sums.data(), 0, 1,
@@ -339,7 +383,7 @@ void Convolver::RunPixel(const std::byte* band, const std::byte* weights,
 
 void Convolver::AddUpPieces(PanelProduct whole, const Panel& panel,
                             double* totals) const {
-  static constexpr std::array<int32_t, kMaxPanel> kNoBias{};
+  alignas(64) static constexpr std::array<int32_t, kMaxPanel> kNoBias{};
   PanelProduct piece = whole;
   piece.bias = kNoBias.data();
   bool starts = true;

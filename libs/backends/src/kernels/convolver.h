@@ -22,7 +22,10 @@ class Convolver {
 
   // Offsets into a band and its results are 32 bits.
   bool fits() const;
-  int64_t scratch_bytes() const { return band_.ScratchBytes(band_lines_); }
+  int64_t scratch_bytes() const {
+    return band_.ScratchBytes(band_lines_) +
+           GatheredBytes() * (packing_ == Packing::kSplitTiles ? 2 : 1);
+  }
   int64_t max_parts() const;
   // 16-bit weights are packed as two planes: their low bytes, then their high.
   int64_t planes() const { return planes_; }
@@ -103,6 +106,11 @@ class Convolver {
   void CutStagedRows(int64_t first_row, Phase& phase);
   void CutPhases();
   void ListPixels();
+  void GatherWindows();
+  int64_t GatheredBytes() const;
+  // Gives the rows, and how tiles read them.
+  const std::byte* Gather(const std::byte* band, int64_t lines,
+                          std::byte* scratch, TileInput& tiles) const;
   void CutPanels();
   int64_t StepBytes(const Panel& panel) const;
 
@@ -143,8 +151,10 @@ class Convolver {
   // For each slot of each step, its index in a filter, or -1.
   std::vector<int32_t> slots_;
   std::vector<Phase> phases_;
+  // What is gathered, if the one phase reads gathered rows.
+  Phase windows_;
   std::vector<Panel> panels_;
-  std::vector<int32_t> bias_;  // By panel; for floats, their bits.
+  Tensor bias_;  // By panel; for floats, their bits. Tiles want it aligned.
   std::optional<Epilogue> epilogue_;
   Ints wide_bias_;
   std::optional<WideStage> wide_stage_;

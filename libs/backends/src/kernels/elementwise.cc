@@ -1,6 +1,7 @@
 // Elementwise operators of one operand.
 
 #include <array>
+#include <cmath>
 
 #include "kernels/chunked.h"
 #include "kernels/output_stage.h"
@@ -20,11 +21,11 @@ std::unique_ptr<HostKernel> LookUp(const Node& node, const Simd& simd,
   }
   return Chunked(
       node,
-      [table, &simd](const KernelCall&, const Chunk& chunk) {
+      [table, &simd](const Chunk& chunk) {
         simd.look_up(table.data(), reinterpret_cast<const uint8_t*>(chunk.in),
                      chunk.count, reinterpret_cast<uint8_t*>(chunk.out));
       },
-      4 * kChunk);
+      /*row=*/1, 4 * kChunk);
 }
 
 bool MapsBytes(const Node& node) {
@@ -39,7 +40,7 @@ std::unique_ptr<HostKernel> Interpolate(const Node& node, const Simd& simd) {
   std::array<int32_t, 512> pairs;
   for (size_t i = 0; i < pairs.size(); ++i)
     pairs[i] = entries[i + 1] * 65536 + static_cast<uint16_t>(entries[i]);
-  return Chunked(node, [=, &simd](const KernelCall&, const Chunk& chunk) {
+  return Chunked(node, [=, &simd](const Chunk& chunk) {
     simd.interpolate(pairs.data(), reinterpret_cast<const int16_t*>(chunk.in),
                      chunk.count, chunk.lanes);
     simd.store_run(*epilogue, chunk.lanes, chunk.count, chunk.out);
@@ -81,8 +82,7 @@ std::unique_ptr<HostKernel> MakeRequantize(const Node& node, const Simd& simd) {
   for (int64_t at = 0; at < kChunk; at += row) offsets.push_back(at);
   return Chunked(
       node,
-      [=, &simd, zero_point = stage.source_zero_point](const KernelCall&,
-                                                       const Chunk& chunk) {
+      [=, &simd, zero_point = stage.source_zero_point](const Chunk& chunk) {
         int32_t* sums = chunk.lanes;
         simd.widen(chunk.in, *element, chunk.count, zero_point, limit, sums);
         if (!per_channel)
@@ -104,7 +104,7 @@ std::unique_ptr<HostKernel> MakeClip(const Node& node, const Simd& simd) {
     epilogue.min = std::clamp(node.Float("min"), all.min, all.max);
     epilogue.max = std::clamp(node.Float("max"), all.min, all.max);
   }
-  return Chunked(node, [=, &simd](const KernelCall&, const Chunk& chunk) {
+  return Chunked(node, [=, &simd](const Chunk& chunk) {
     if (is_float)
       return simd.store_run(epilogue, chunk.in, chunk.count, chunk.out);
     simd.widen(chunk.in, epilogue.element, chunk.count, 0, INT32_MAX,
@@ -117,7 +117,8 @@ std::unique_ptr<HostKernel> MakeQuantize(const Node& node, const Simd& simd) {
   const TensorType& to = node.tensor();
   if (node.operand(0).scalar() != ScalarType::kFloat32 ||
       !IsNarrow(to.scalar) || to.quantization.per_channel() ||
-      node.String("ties") != "even") {
+      node.String("ties") != "even" ||
+      std::abs(std::log2(to.quantization.scale())) > 60) {
     return nullptr;
   }
   const IntegerRange range = IntegerRangeOf(to.scalar, node.Int("bits"));
@@ -125,12 +126,12 @@ std::unique_ptr<HostKernel> MakeQuantize(const Node& node, const Simd& simd) {
   epilogue.zero_point = to.quantization.zero_point();
   epilogue.min = range.min;
   epilogue.max = range.max;
-  return Chunked(node, [epilogue, &simd, &q = to.quantization](
-                           const KernelCall&, const Chunk& chunk) {
-    simd.quantize(reinterpret_cast<const float*>(chunk.in), chunk.count,
-                  q.scale(), chunk.lanes);
-    simd.store_run(epilogue, chunk.lanes, chunk.count, chunk.out);
-  });
+  return Chunked(
+      node, [epilogue, &simd, &q = to.quantization](const Chunk& chunk) {
+        simd.quantize(reinterpret_cast<const float*>(chunk.in), chunk.count,
+                      q.scale(), chunk.lanes);
+        simd.store_run(epilogue, chunk.lanes, chunk.count, chunk.out);
+      });
 }
 
 std::unique_ptr<HostKernel> MakeDequantize(const Node& node, const Simd& simd) {
@@ -139,27 +140,26 @@ std::unique_ptr<HostKernel> MakeDequantize(const Node& node, const Simd& simd) {
       from.quantization.per_channel()) {
     return nullptr;
   }
-  return Chunked(
-      node, [&simd, element = *ElementOf(from.scalar), &q = from.quantization](
-                const KernelCall&, const Chunk& chunk) {
-        simd.widen(chunk.in, element, chunk.count, q.zero_point(), INT32_MAX,
-                   chunk.lanes);
-        simd.dequantize(chunk.lanes, chunk.count, q.scale(),
-                        reinterpret_cast<float*>(chunk.out));
-      });
+  return Chunked(node, [&simd, element = *ElementOf(from.scalar),
+                        &q = from.quantization](const Chunk& chunk) {
+    simd.widen(chunk.in, element, chunk.count, q.zero_point(), INT32_MAX,
+               chunk.lanes);
+    simd.dequantize(chunk.lanes, chunk.count, q.scale(),
+                    reinterpret_cast<float*>(chunk.out));
+  });
 }
 
 std::unique_ptr<HostKernel> MakeCast(const Node& node, const Simd& simd) {
   const ScalarType from = node.operand(0).scalar();
   const ScalarType to = node.scalar();
   if (from == ScalarType::kFloat32 && to == ScalarType::kBfloat16) {
-    return Chunked(node, [&simd](const KernelCall&, const Chunk& chunk) {
+    return Chunked(node, [&simd](const Chunk& chunk) {
       simd.to_bfloat16(reinterpret_cast<const float*>(chunk.in), chunk.count,
                        reinterpret_cast<uint16_t*>(chunk.out));
     });
   }
   if (from == ScalarType::kBfloat16 && to == ScalarType::kFloat32) {
-    return Chunked(node, [&simd](const KernelCall&, const Chunk& chunk) {
+    return Chunked(node, [&simd](const Chunk& chunk) {
       simd.from_bfloat16(reinterpret_cast<const uint16_t*>(chunk.in),
                          chunk.count, reinterpret_cast<float*>(chunk.out));
     });
@@ -182,7 +182,7 @@ std::unique_ptr<HostKernel> MakeCurve(Curve curve, const Node& node,
   const bool is_swish = curve == Curve::kHardSwish;
   const float alpha = is_swish ? 1.0F / 6 : node.Float("alpha");
   const float beta = is_swish ? 0.5F : node.Float("beta");
-  return Chunked(node, [=, &simd](const KernelCall&, const Chunk& chunk) {
+  return Chunked(node, [=, &simd](const Chunk& chunk) {
     simd.curve(curve, alpha, beta, reinterpret_cast<const float*>(chunk.in),
                chunk.count, reinterpret_cast<float*>(chunk.out));
   });

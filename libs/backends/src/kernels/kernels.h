@@ -2,6 +2,7 @@
 #define QMILL_KERNELS_KERNELS_H_
 
 #include <algorithm>
+#include <cstring>
 #include <functional>
 #include <memory>
 #include <utility>
@@ -34,10 +35,15 @@ std::unique_ptr<HostKernel> MakeConvolution(PackedWeights& shared,
 std::unique_ptr<HostKernel> MakeCurve(Curve curve, const Node& node,
                                       const Simd& simd);
 std::unique_ptr<HostKernel> MakeDequantize(const Node& node, const Simd& simd);
+std::unique_ptr<HostKernel> MakeFloatDepthwise(const Node& node,
+                                               const ConvGeometry& geometry,
+                                               const Filters& filters,
+                                               const Simd& simd);
 std::unique_ptr<HostKernel> MakeMatmul(const Node& node, const Simd& simd);
 std::unique_ptr<HostKernel> MakeMean(const Node& node, const Simd& simd);
 std::unique_ptr<HostKernel> MakeNorm(bool centers, const Node& node,
                                      const Simd& simd);
+std::unique_ptr<HostKernel> MakePad(const Node& node, const Simd& simd);
 std::unique_ptr<HostKernel> MakePanelDense(const Node& node, const Simd& simd);
 std::unique_ptr<HostKernel> MakePool(Reduction reduction, const Node& node,
                                      const Simd& simd);
@@ -72,6 +78,13 @@ inline int64_t BroadcastRow(const Shape& own, const Shape& whole, int64_t row) {
     stride *= own.end()[-back];
   }
   return found;
+}
+
+// Repeats the first `filled` bytes up to `total`.
+inline void Repeat(std::byte* bytes, int64_t filled, int64_t total) {
+  for (; filled < total; filled *= 2) {
+    std::memcpy(bytes + filled, bytes, std::min(filled, total - filled));
+  }
 }
 
 // The part of [0, count) that falls to one call.

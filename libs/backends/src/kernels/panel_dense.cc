@@ -132,7 +132,7 @@ class PanelDenseKernel : public HostKernel {
 
   void RunBand(Share panels, int64_t rows, const float* steps, std::byte* band,
                float* out) const {
-    static constexpr std::array<int32_t, kWidth> kNoBias{};
+    alignas(64) static constexpr std::array<int32_t, kWidth> kNoBias{};
     // Its sums are what the zero point adds to those of the others.
     std::memset(band + rows * stride_, ZeroByte(), depth_);
     std::byte* const unpacked = band + (band_ + 1) * stride_;

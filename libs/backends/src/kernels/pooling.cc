@@ -1,6 +1,6 @@
 #include <cstring>
 
-#include "kernels/kernels.h"
+#include "kernels/line_kernel.h"
 #include "kernels/output_stage.h"
 #include "qmill/ir/operators.h"
 
@@ -25,12 +25,14 @@ struct Taps {
   }
 };
 
-class PoolKernel : public HostKernel {
+class PoolKernel : public LineKernel {
  public:
   // `pool` gives the reduction, the element, the channels and the initial sum.
-  PoolKernel(const Simd& simd, int64_t images, const Window& window,
-             const PoolLine& pool, Epilogue epilogue)
+  PoolKernel(const Node& node, const Simd& simd, int64_t images,
+             const Window& window, const PoolLine& pool, Epilogue epilogue)
       : simd_(simd),
+        in_size_(SizeOf(node.operand(0).scalar())),
+        out_size_(SizeOf(node.scalar())),
         lines_(images * window.rows.output()),
         rows_(window.rows),
         pool_(pool),
@@ -56,19 +58,28 @@ class PoolKernel : public HostKernel {
                                              pool_.row_elements / 4));
   }
   void Run(const KernelCall& call) const override {
-    const int64_t in_row = pool_.row_elements * SizeOf(call.inputs[0].scalar());
-    const int64_t out_row = LineElements() * SizeOf(call.outputs[0].scalar());
-    std::byte* reduced = call.scratch + RowBytes();
+    RunLines(SourcesOf(call), Share::Of(lines_, call),
+             call.outputs[0].mutable_data(), call.scratch);
+  }
+
+  bool runs_lines() const override { return rows_.output() > 1; }
+  Share SourceLines(Share lines) const override {
+    return LinesUnder(rows_, lines);
+  }
+  void RunLines(const Sources& sources, Share lines, std::byte* result,
+                std::byte* scratch) const override {
+    const int64_t in_row = pool_.row_elements * in_size_;
+    const int64_t out_row = LineElements() * out_size_;
+    std::byte* reduced = scratch + RowBytes();
     PoolLine pool = pool_;
-    const Share lines = Share::Of(lines_, call);
     for (int64_t line = lines.begin; line < lines.end; ++line) {
       const Taps down(rows_, line % rows_.output());
       pool.rows = down.count;
       pool.first_row =
-          call.inputs[0].data() +
+          sources[0] +
           (line / rows_.output() * rows_.input + down.first_index) * in_row;
-      simd_.pool(pool, call.scratch, reduced);
-      std::byte* out = call.outputs[0].mutable_data() + line * out_row;
+      simd_.pool(pool, scratch, reduced);
+      std::byte* out = result + line * out_row;
       if (pool.reduction == Reduction::kMax) {
         std::memcpy(out, reduced, out_row);
       } else {
@@ -84,6 +95,8 @@ class PoolKernel : public HostKernel {
   int64_t LineElements() const { return pool_.span_count * pool_.channels; }
 
   const Simd& simd_;
+  int64_t in_size_;
+  int64_t out_size_;
   int64_t lines_;
   WindowAxis rows_;
   std::vector<PoolSpan> spans_;
@@ -106,7 +119,7 @@ std::unique_ptr<HostKernel> MakePool(Reduction reduction, const Node& node,
     return nullptr;
   }
   return std::make_unique<PoolKernel>(
-      simd, node.shape()[0], window,
+      node, simd, node.shape()[0], window,
       PoolLine{
           .reduction = reduction, .element = *element, .channels = channels},
       Epilogue{*element});
@@ -143,7 +156,7 @@ std::unique_ptr<HostKernel> MakeMean(const Node& node, const Simd& simd) {
   }
   const int64_t rows = count / columns;
   return std::make_unique<PoolKernel>(
-      simd, images,
+      node, simd, images,
       Window{.rows = {.input = rows, .kernel = rows},
              .columns = {.input = columns, .kernel = columns}},
       PoolLine{.reduction = is_float ? Reduction::kAverage : Reduction::kSum,

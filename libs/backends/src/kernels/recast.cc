@@ -109,7 +109,7 @@ double CostOf(const Recast& recast, const Simd& simd) {
   const int64_t groups = IsDepthwise(packing) ? 1 : geometry.groups;
   const int64_t vectors = DivideUp(geometry.results() / groups, simd.lanes);
   // A lone vector loads as much input as two do.
-  const double load = groups * (vectors + 0.35 * (vectors % 2));
+  const double load = groups * (vectors + 0.5 * (vectors % 2));
   const double storing = packing == Packing::kFloats ? 3 : 6;
   if (IsDepthwise(packing)) {
     const int64_t per_step = SlotsPerStep(packing);
@@ -119,8 +119,7 @@ double CostOf(const Recast& recast, const Simd& simd) {
     return geometry.pixels() * load *
            (1.3 * steps + storing + 2 * columns.stride);
   }
-  const int64_t joined =
-      geometry.groups == 1 && columns.dilation == 1 ? columns.kernel : 1;
+  const int64_t joined = geometry.joined_taps();
   const int64_t segments = geometry.window.taps() / joined;
   const int64_t steps =
       DivideUp(joined * geometry.depth(), SlotsPerStep(packing));
@@ -129,13 +128,25 @@ double CostOf(const Recast& recast, const Simd& simd) {
     return geometry.pixels() * load *
            (segments * (each * steps + 0.3) + storing);
   }
+  const int planes = packing == Packing::kSplitTiles ? 2 : 1;
+  const auto tiles = [&](double rounds) {
+    return load * (planes * (rounds + 3) + storing);
+  };
+  if (geometry.gathers) {
+    const double copies = segments * DivideUp(steps, kTileSide);
+    return geometry.images *
+           static_cast<double>(
+               RoundUp(geometry.pixels() / geometry.images, kTileSide)) *
+           (planes * (2.5 * copies + 2) +
+            tiles(2.2 * DivideUp(geometry.filter_size(), 64)));
+  }
   // Tiles load rows that cross lines of the cache slowly.
-  const bool is_aligned = geometry.channels * columns.stride % 64 == 0 &&
-                          geometry.depth() * joined % 64 == 0;
-  const double rounds =
-      segments * DivideUp(steps, kTileSide) * (is_aligned ? 2.2 : 3);
-  return RowsOfTiles(geometry) * load *
-         ((packing == Packing::kSplitTiles ? 2 : 1) * (rounds + 2) + storing);
+  const bool is_aligned =
+      geometry.channels * columns.stride % 64 == 0 &&
+      (geometry.channels % 64 == 0 ? geometry.depth() % 64 == 0
+                                   : segments == 1);
+  return RowsOfTiles(geometry) * tiles(segments * DivideUp(steps, kTileSide) *
+                                       (is_aligned ? 2.2 : 3.5));
 }
 
 }  // namespace
@@ -158,14 +169,21 @@ Recast Recast::Of(const ConvGeometry& layer, int64_t line, ScalarType input,
   }
   Recast best = trimmed;
   double least = HUGE_VAL;
+  const auto consider = [&](const Recast& form) {
+    // A plainer form stays unless this one is clearly cheaper.
+    if (const double cost = CostOf(form, simd); cost < 0.96 * least) {
+      least = cost;
+      best = form;
+    }
+  };
   for (Recast& form : forms) {
     for (const Packing packing : PackingsFor(form, input, filters, simd)) {
       form.packing = packing;
-      // A plainer form stays unless this one is clearly cheaper.
-      if (const double cost = CostOf(form, simd); cost < 0.96 * least) {
-        least = cost;
-        best = form;
-      }
+      consider(form);
+      if (!IsTiles(packing) || form.geometry.groups > 1) continue;
+      Recast gathered = form;
+      gathered.geometry.gathers = true;
+      consider(gathered);
     }
   }
   return best;

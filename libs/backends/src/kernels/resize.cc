@@ -40,13 +40,15 @@ std::vector<Blend> BlendsOf(const Node& node, int axis, int64_t stride) {
 
 class ResizeKernel : public HostKernel {
  public:
-  ResizeKernel(const Node& node, int32_t divisor, const Simd& simd)
+  ResizeKernel(const Node& node, int32_t divisor, bool is_wide,
+               const Simd& simd)
       : simd_(simd),
         rows_(BlendsOf(node, 0, 1)),
         columns_(BlendsOf(node, 1, node.shape()[3])),
         lines_(node.shape()[0] * node.shape()[1]),
         line_elements_(node.shape()[2] * node.shape()[3]),
         divisor_(divisor),
+        is_wide_(is_wide),
         epilogue_{*ElementOf(node.scalar())} {}
 
   int64_t scratch_bytes() const override { return 3 * 4 * BufferSize(); }
@@ -75,7 +77,7 @@ class ResizeKernel : public HostKernel {
       const Blend& blend = rows_[line % std::ssize(rows_)];
       const int64_t top = line / std::ssize(rows_) * shape[1];
       simd_.blend_rows(widened(top + blend.below), widened(top + blend.above),
-                       blend, divisor_, line_elements_, blended);
+                       blend, divisor_, is_wide_, line_elements_, blended);
       simd_.store_run(
           epilogue_, blended, line_elements_,
           call.outputs[0].mutable_data() + line * line_elements_ * size);
@@ -91,6 +93,7 @@ class ResizeKernel : public HostKernel {
   int64_t lines_;
   int64_t line_elements_;
   int32_t divisor_;
+  bool is_wide_;
   Epilogue epilogue_;
 };
 
@@ -102,14 +105,17 @@ std::unique_ptr<HostKernel> MakeResize(const Node& node, const Simd& simd) {
     return nullptr;
   }
   if (IsFloat(node.scalar())) {
-    return std::make_unique<ResizeKernel>(node, 0, simd);
+    return std::make_unique<ResizeKernel>(node, 0, /*is_wide=*/false, simd);
   }
   const IntegerRange range = CenteredRange(node.scalar(), 0);
-  const int64_t divisor = Product(node.IntList("denominators")) /
-                          CommonFactor(node, 0) / CommonFactor(node, 1);
-  if (divisor > (1 << 24) / (std::max(-range.min, range.max) + 1))
+  const int64_t exact = (1 << 24) / (std::max(-range.min, range.max) + 1);
+  const int64_t down = node.IntList("denominators")[0] / CommonFactor(node, 0);
+  const int64_t across =
+      node.IntList("denominators")[1] / CommonFactor(node, 1);
+  if (across > exact || down > 1 << 24 || down * across > INT32_MAX)
     return nullptr;
-  return std::make_unique<ResizeKernel>(node, divisor, simd);
+  return std::make_unique<ResizeKernel>(node, down * across,
+                                        down * across > exact, simd);
 }
 
 }  // namespace qmill

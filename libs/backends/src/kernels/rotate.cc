@@ -17,7 +17,7 @@ std::unique_ptr<HostKernel> MakeRotate(const Node& node, const Simd& simd) {
   if (!epilogue) return nullptr;
   return Chunked(
       node,
-      [=, &simd](const KernelCall&, const Chunk& chunk) {
+      [=, &simd](const Chunk& chunk) {
         if (*element == Element::kFloat) {
           std::memcpy(chunk.lanes, chunk.in, chunk.count * sizeof(float));
           simd.rotate_floats(block, chunk.count,

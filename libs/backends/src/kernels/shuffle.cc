@@ -1,4 +1,4 @@
-// Transposes, slices and concats whose runs are too short for memcpy. The
+// Transposes, slices and concats. If their runs are too short to copy, the
 // result is cut into rows that all draw their bytes in the same way, and that
 // way into byte shuffles.
 
@@ -6,14 +6,14 @@
 #include <numeric>
 #include <optional>
 
-#include "kernels/kernels.h"
+#include "kernels/copies.h"
 
 namespace qmill {
 namespace {
 
 constexpr int64_t kBlock = ByteShuffle::kBytes;
 constexpr int64_t kLongestRow = 1024;
-constexpr int64_t kLongestRun = 256;
+constexpr int64_t kMostBlocks = 4096;
 constexpr int64_t kMaxInputs = 16;
 // Rows are taken in chunks that stay in the first-level cache.
 constexpr int64_t kChunkBytes = 8192;
@@ -52,7 +52,8 @@ Ints OffsetsOf(absl::Span<const Axis> axes, int64_t first) {
   return offsets;
 }
 
-std::optional<Movement> StridedMovement(const Node& node) {
+// The axes of a transpose or a slice, down to bytes, and its first byte.
+std::pair<std::vector<Axis>, int64_t> AxesOf(const Node& node) {
   const TensorType& x = node.operand(0).tensor();
   const int64_t size = SizeOf(x.scalar);
   std::vector<Axis> axes = {{1, 0}};
@@ -77,9 +78,27 @@ std::optional<Movement> StridedMovement(const Node& node) {
         {node.shape()[i], steps ? node.IntList("steps")[i] * stride : stride});
   }
   append({size, 1});
-  if (axes.back().stride == 1 && axes.back().size > kLongestRun) {
-    return std::nullopt;
-  }
+  return {std::move(axes), first};
+}
+
+std::unique_ptr<HostKernel> CopyStrided(std::vector<Axis> axes, int64_t first,
+                                        const Simd& simd) {
+  if (axes.size() == 1) axes.insert(axes.begin(), {1, 0});
+  const RunCopy runs{axes.back().size, axes.end()[-2].size,
+                     axes.end()[-2].stride, axes.back().size};
+  axes.resize(axes.size() - 2);
+  int64_t count = 1;
+  for (const Axis& axis : axes) count *= axis.size;
+  if (count > kMostBlocks) return nullptr;
+  std::vector<CopiedBlock> blocks;
+  for (const int64_t from : OffsetsOf(axes, first))
+    blocks.push_back(
+        {0, from, std::ssize(blocks) * runs.rows * runs.bytes, runs});
+  return MakeCopies(std::move(blocks), simd);
+}
+
+std::optional<Movement> StridedMovement(const std::vector<Axis>& axes,
+                                        int64_t first) {
   // The row takes short axes from the end, until it is worth a loop.
   int64_t along = std::ssize(axes) - 1;
   int64_t row_bytes = 1;
@@ -148,6 +167,7 @@ class ShuffleKernel : public HostKernel {
         groups_(movement_.rows / group_),
         chunk_(std::max<int64_t>(kChunkBytes / (group_ * row_bytes_), 16)) {}
 
+  std::string name() const override { return "shuffles"; }
   int64_t max_parts() const override {
     return PartsForElements(std::ssize(movement_.plane_offsets) *
                             movement_.rows * row_bytes_ / 4);
@@ -215,12 +235,28 @@ class ShuffleKernel : public HostKernel {
 }  // namespace
 
 std::unique_ptr<HostKernel> MakeConcat(const Node& node, const Simd& simd) {
+  const int64_t rows =
+      Product(absl::MakeSpan(node.shape()).first(node.Int("axis")));
+  const int64_t row_bytes = node.tensor().bytes() / rows;
+  if (row_bytes >= kLeastCopied * std::ssize(node.operands())) {
+    std::vector<CopiedBlock> blocks;
+    for (int64_t i = 0, to = 0; i < std::ssize(node.operands()); ++i) {
+      const int64_t run = node.operand(i).tensor().bytes() / rows;
+      blocks.push_back(
+          {i, 0, std::exchange(to, to + run), {run, rows, run, row_bytes}});
+    }
+    return MakeCopies(std::move(blocks), simd);
+  }
   std::optional<Movement> movement = ConcatMovement(node);
   return movement ? ShuffleKernel::Make(*std::move(movement), simd) : nullptr;
 }
 
 std::unique_ptr<HostKernel> MakeShuffle(const Node& node, const Simd& simd) {
-  std::optional<Movement> movement = StridedMovement(node);
+  if (auto kernel = MakeInterleave(node, simd)) return kernel;
+  const auto [axes, first] = AxesOf(node);
+  if (axes.back().stride == 1 && axes.back().size >= kLeastCopied)
+    return CopyStrided(axes, first, simd);
+  std::optional<Movement> movement = StridedMovement(axes, first);
   return movement ? ShuffleKernel::Make(*std::move(movement), simd) : nullptr;
 }
 

@@ -44,6 +44,7 @@ namespace hn = hwy::HWY_NAMESPACE;
 #include "kernels/loops/epilogue-inl.h"
 //
 #include "kernels/loops/bytes-inl.h"
+#include "kernels/loops/depthwise-inl.h"
 #include "kernels/loops/elementwise-inl.h"
 #include "kernels/loops/product-inl.h"
 #include "kernels/loops/rows-inl.h"
@@ -70,6 +71,8 @@ constexpr Simd kTable = {
                  kMultiplySmallQuads, nullptr, nullptr,
                  MultiplyPanel<FloatSteps, true>,
                  MultiplyPanel<PairSteps, true>},
+    .gather = Gather,
+    .depthwise = FindDepthwiseLoop,
     .to_winograd = {ToWinograd<int16_t>, ToWinograd<float>},
     .from_winograd = {FromWinograd<int32_t>, FromWinograd<float>},
     .store = StoreTile,
@@ -79,10 +82,13 @@ constexpr Simd kTable = {
     .blend_rows = BlendRows,
     .widen = Widen,
     .combine_ints = CombineInts,
+    .combine_bytes = HWY_NATIVE_FMA != 0 ? CombineBytes : nullptr,
     .combine_floats = CombineFloats,
     .curve = ApplyCurve,
     .look_up = LookUp,
     .shuffle = ShuffleBytes,
+    .copy_runs = CopyRuns,
+    .interleave = Interleave,
     .quantize = Quantize,
     .dequantize = Dequantize,
     .to_bfloat16 = ToBfloat16,
@@ -123,8 +129,13 @@ constexpr Simd WithDotProduct(const char* isa) {
 
 #if HWY_TARGET == HWY_AVX3
 constexpr Simd kVnniTable = WithDotProduct<QuadSteps<false>>("avx512");
-constexpr Simd kAmxTable = [] {
+constexpr Simd kVbmiTable = [] {
   Simd table = kVnniTable;
+  table.look_up = LookUpInHalves;
+  return table;
+}();
+constexpr Simd kAmxTable = [] {
+  Simd table = kVbmiTable;
   table.isa = "amx";
   table.stage[static_cast<int>(Packing::kTiles)] = StageBytes<false>;
   table.multiply[static_cast<int>(Packing::kTiles)] = MultiplyTiles<false>;
@@ -176,8 +187,9 @@ std::vector<const Simd*> DetectSimd() {
       __builtin_cpu_supports("avx512vl") &&
       __builtin_cpu_supports("avx512bw") &&
       __builtin_cpu_supports("avx512dq")) {
-    if (MayUseTiles()) tables.push_back(&N_AVX3::kAmxTable);
-    tables.push_back(&N_AVX3::kVnniTable);
+    const bool has_vbmi = __builtin_cpu_supports("avx512vbmi");
+    if (has_vbmi && MayUseTiles()) tables.push_back(&N_AVX3::kAmxTable);
+    tables.push_back(has_vbmi ? &N_AVX3::kVbmiTable : &N_AVX3::kVnniTable);
   }
 #endif
 #if HWY_TARGETS & HWY_AVX2

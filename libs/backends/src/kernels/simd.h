@@ -128,6 +128,33 @@ struct Segment {
   int32_t steps;
 };
 
+// Copies the window of each pixel into a row of its own. Sizes are in bytes.
+struct Gathering {
+  const int32_t* pixel_offsets;
+  int64_t pixels;
+  const Segment* segments;
+  int64_t segment_count;
+  int64_t run;  // Of each segment.
+  int64_t stride;
+};
+
+// Up to two lines of a float depthwise layer, straight from its input.
+struct DepthwiseLines {
+  // The rows under them; null in the padding.
+  const float* const* rows;
+  int64_t columns;
+  int64_t leading_pad;
+  int64_t channels;
+  const float* weights;  // [channels / lanes][1 + taps][lanes], the bias first.
+  float min;
+  float max;
+  float* out;
+  int64_t lines;
+  int64_t width;
+};
+
+using DepthwiseLoop = void (*)(const DepthwiseLines&);
+
 // How tiles read their input. Segments have whole tiles of steps. Each group of
 // kTileSide rows lies at one stride, and all of it is read.
 struct TileInput {
@@ -226,6 +253,23 @@ struct IntegerArithmetic {
   int32_t zero_points[2];
   // For a sum. With Rounding::kNone an operand is only shifted left.
   LaneRatios ratios[2];
+};
+
+// A sum or difference of two int8 in two fused steps, cut toward zero:
+//   result + 128 = a * slopes[0] + (b * slopes[1] + intercept)
+struct FloatPlane {
+  float slopes[2];
+  float intercept;
+  int8_t min;
+  int8_t max;
+};
+
+// `rows` runs of `bytes` each. Strides are in bytes.
+struct RunCopy {
+  int64_t bytes;
+  int64_t rows;
+  int64_t from_stride;
+  int64_t to_stride;
 };
 
 enum class Curve : uint8_t {
@@ -335,6 +379,9 @@ struct Simd {
   bool Has(Packing packing) const {
     return multiply[static_cast<int>(packing)] != nullptr;
   }
+  void (*gather)(const Gathering&, const std::byte* band, std::byte* rows);
+  // The loop for a square window of that size and those strides, or null.
+  DepthwiseLoop (*depthwise)(int64_t size, int64_t down, int64_t across);
   // Indexed by whether they take floats.
   void (*to_winograd[2])(const WinogradTiles&);
   void (*from_winograd[2])(const WinogradProducts&);
@@ -348,15 +395,19 @@ struct Simd {
   void (*pool)(const PoolLine&, std::byte* row, std::byte* out);
   void (*blend_columns)(const std::byte* row, Element, const Blend* blends,
                         int64_t count, int64_t channels, float* out);
-  // With a divisor, gives int32 quotients rounded half away from zero.
+  // With a divisor, gives int32 quotients rounded half away from zero. With
+  // `is_wide` the sums may pass 2^24.
   void (*blend_rows)(const float* below, const float* above, const Blend&,
-                     int32_t divisor, int64_t count, void* out);
+                     int32_t divisor, bool is_wide, int64_t count, void* out);
 
   // Integers less a zero point, limited to +-limit.
   void (*widen)(const std::byte* in, Element, int64_t count, int32_t zero_point,
                 int32_t limit, int32_t* out);
   void (*combine_ints)(const IntegerArithmetic&, const std::byte* a,
                        const std::byte* b, int64_t count, int32_t* out);
+  // Null if the CPU has no fused multiply-add.
+  void (*combine_bytes)(const FloatPlane&, const int8_t* a, const int8_t* b,
+                        int64_t count, int8_t* out);
   void (*combine_floats)(Arithmetic, const float* a, const float* b,
                          int64_t count, float* out);
   void (*curve)(Curve, float alpha, float beta, const float* in, int64_t count,
@@ -368,7 +419,13 @@ struct Simd {
   void (*shuffle)(const ByteShuffle&, const std::byte* const* inputs,
                   int64_t rows, std::byte* out, int64_t out_stride);
 
-  // Rounds x / scale to even, within +-2^24.
+  void (*copy_runs)(const RunCopy&, const std::byte* from, std::byte* to);
+  // From two to four planes, `stride` bytes apart, to `count` pixels. An
+  // element has 1, 2 or 4 bytes.
+  void (*interleave)(const std::byte* planes, int64_t stride, int64_t channels,
+                     int64_t size, int64_t count, std::byte* out);
+
+  // Rounds x / scale to even, within about +-2^17. The scale is within 2^+-60.
   void (*quantize)(const float* in, int64_t count, float scale, int32_t* out);
   void (*dequantize)(const int32_t* in, int64_t count, float scale, float* out);
   void (*to_bfloat16)(const float* in, int64_t count, uint16_t* out);

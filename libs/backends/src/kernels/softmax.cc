@@ -2,26 +2,28 @@
 
 #include "kernels/softmax.h"
 
+#include <array>
+#include <cstring>
 #include <numeric>
 #include <vector>
 
-#include "kernels/kernels.h"
+#include "kernels/chunked.h"
 #include "kernels/output_stage.h"
 #include "qmill/ir/lookup_table.h"
 
 namespace qmill {
 namespace {
 
-constexpr int64_t kChunk = 2048;
-
-// The exponentials of many short rows are taken in one run.
+// The exponentials of many short rows are taken in one run. `Size` is that of a
+// row, so that the compiler can take several at once, or else 0.
+template <int64_t Size>
 class SoftmaxKernel : public HostKernel {
  public:
   SoftmaxKernel(const Node& node, const Simd& simd)
       : simd_(simd),
         size_(node.shape().back()),
         rows_(node.tensor().elements() / size_),
-        chunk_rows_(DivideUp(kChunk, size_)) {}
+        chunk_rows_(DivideUp(2 * kChunk, size_)) {}
 
   int64_t scratch_bytes() const override { return 4 * chunk_rows_ * size_; }
   int64_t max_parts() const override {
@@ -29,14 +31,15 @@ class SoftmaxKernel : public HostKernel {
   }
   void Run(const KernelCall& call) const override {
     auto* powers = reinterpret_cast<float*>(call.scratch);
-    const int64_t size = size_;
+    const int64_t size = Size > 0 ? Size : size_;
     const Share rows = Share::Of(rows_, call);
     for (int64_t row = rows.begin; row < rows.end; row += chunk_rows_) {
       const int64_t count = std::min(chunk_rows_, rows.end - row) * size;
       const float* x = call.inputs[0].data<float>() + row * size;
       float* out = call.outputs[0].mutable_data<float>() + row * size;
       for (int64_t first = 0; first < count; first += size) {
-        const float max = simd_.largest(x + first, size);
+        const float max = Size == 2 ? std::max(x[first], x[first + 1])
+                                    : simd_.largest(x + first, size);
         for (int64_t i = first; i < first + size; ++i) powers[i] = x[i] - max;
       }
       simd_.curve(Curve::kExp, 0, 0, powers, count, powers);
@@ -84,6 +87,30 @@ class IntegerSoftmaxKernel : public HostKernel {
   int64_t rows_;
 };
 
+// The two results depend only on how far apart the two values are.
+std::unique_ptr<HostKernel> MakeSoftmaxOfPairs(const Node& node,
+                                               const Simd& simd) {
+  using Pair = std::array<int8_t, 2>;
+  const IntegerSoftmax softmax(node, simd);
+  Tensor row({ScalarType::kInt8, {2}});
+  Tensor scratch({ScalarType::kUint8, {softmax.scratch_bytes()}});
+  std::array<Pair, 511> table;
+  for (int lead = -255; lead <= 255; ++lead) {
+    row.AssignInts({std::max(lead, 0) - 128, std::max(-lead, 0) - 128});
+    softmax.RunRow(row.data(), reinterpret_cast<std::byte*>(&table[lead + 255]),
+                   scratch.mutable_data());
+  }
+  return Chunked(
+      node,
+      [table](const Chunk& chunk) {
+        const auto* x = reinterpret_cast<const int8_t*>(chunk.in);
+        for (int64_t i = 0; i < chunk.count; i += 2)
+          std::memcpy(chunk.out + i, &table[x[i] - x[i + 1] + 255],
+                      sizeof(Pair));
+      },
+      /*row=*/2);
+}
+
 }  // namespace
 
 IntegerSoftmax::IntegerSoftmax(const Node& node, const Simd& simd)
@@ -117,8 +144,13 @@ void IntegerSoftmax::RunRow(const std::byte* in, std::byte* out,
 
 std::unique_ptr<HostKernel> MakeSoftmax(const Node& node, const Simd& simd) {
   if (node.Int("axis") != node.tensor().rank() - 1) return nullptr;
-  if (node.scalar() == ScalarType::kFloat32)
-    return std::make_unique<SoftmaxKernel>(node, simd);
+  const bool has_pairs = node.shape().back() == 2;
+  if (node.scalar() == ScalarType::kFloat32) {
+    if (has_pairs) return std::make_unique<SoftmaxKernel<2>>(node, simd);
+    return std::make_unique<SoftmaxKernel<0>>(node, simd);
+  }
+  if (has_pairs && node.scalar() == ScalarType::kInt8)
+    return MakeSoftmaxOfPairs(node, simd);
   if (!IsNarrow(node.scalar()) ||
       node.tensor().channels() > IntegerSoftmax::kLongestRow)
     return nullptr;

@@ -8,6 +8,7 @@
 #include "kernels/filters.h"
 #include "kernels/kernels.h"
 #include "kernels/output_stage.h"
+#include "kernels/subnormals.h"
 
 namespace qmill {
 namespace {
@@ -100,6 +101,7 @@ class WinogradKernel : public HostKernel {
   }
 
   void Run(const KernelCall& call) const override {
+    const WithoutSubnormals flushing(is_float_);
     const auto [lines, panels] =
         ShareLinesOrPanels(tiles_.lines(), std::ssize(bias_) / panel_, call);
     const int64_t height = tiles_.window.rows.output();

@@ -44,6 +44,70 @@ void LookUp(const uint8_t* table, const uint8_t* in, int64_t count,
 }
 #endif
 
+#if HWY_TARGET == HWY_AVX3
+// With VBMI, a shuffle reads 128 entries.
+void LookUpInHalves(const uint8_t* table, const uint8_t* in, int64_t count,
+                    uint8_t* out) {
+  const U8 d;
+  const hn::Vec<U8> quarters[4] = {
+      hn::LoadU(d, table), hn::LoadU(d, table + 64), hn::LoadU(d, table + 128),
+      hn::LoadU(d, table + 192)};
+  for (int64_t i = 0; i < count; i += kVectorBytes) {
+    const auto x = hn::LoadU(d, in + i);
+    const auto half = [&](int first) HWY_ATTR {
+      auto y = x;
+      asm("vpermi2b %2, %1, %0"
+          : "+v"(y.raw)
+          : "v"(quarters[first].raw), "v"(quarters[first + 1].raw));
+      return y;
+    };
+    StoreFirst(hn::IfThenElse(hn::MaskFromVec(x), half(2), half(0)), count - i,
+               out + i);
+  }
+}
+#endif
+
+void CopyRuns(const RunCopy& shared, const std::byte* from, std::byte* to) {
+  const RunCopy copy = shared;
+  for (int64_t row = 0; row < copy.rows; ++row) {
+    const std::byte* const source = from + row * copy.from_stride;
+    auto* const target = reinterpret_cast<uint8_t*>(to + row * copy.to_stride);
+    for (int64_t i = 0; i < copy.bytes; i += kVectorBytes)
+      StoreFirst(LoadBytes(U8(), source + i), copy.bytes - i, target + i);
+  }
+}
+
+template <typename T>
+HWY_INLINE void InterleaveAs(const std::byte* planes, int64_t stride,
+                             int64_t channels, int64_t count, T* out) {
+  const hn::ScalableTag<T> d;
+  constexpr int64_t kStep = hn::MaxLanes(d);
+  const auto put = [&](int64_t i, T* to) HWY_ATTR {
+    const auto plane = [&](int c) HWY_ATTR {
+      return LoadBytes(d, planes + c * stride + i * sizeof(T));
+    };
+    if (channels == 2) return hn::StoreInterleaved2(plane(0), plane(1), d, to);
+    if (channels == 3)
+      return hn::StoreInterleaved3(plane(0), plane(1), plane(2), d, to);
+    hn::StoreInterleaved4(plane(0), plane(1), plane(2), plane(3), d, to);
+  };
+  T rest[4 * kStep];
+  for (int64_t i = 0; i < count; i += kStep)
+    put(i, i + kStep <= count ? out + i * channels : rest);
+  std::copy_n(rest, count % kStep * channels,
+              out + count / kStep * kStep * channels);
+}
+
+void Interleave(const std::byte* planes, int64_t stride, int64_t channels,
+                int64_t size, int64_t count, std::byte* out) {
+  const auto as = [&]<typename T>(T) HWY_ATTR {
+    InterleaveAs(planes, stride, channels, count, reinterpret_cast<T*>(out));
+  };
+  if (size == 1) return as(uint8_t{});
+  if (size == 2) return as(uint16_t{});
+  as(uint32_t{});
+}
+
 template <int Windows>
 HWY_INLINE void ShuffleRows(const ByteShuffle& shuffle,
                             const std::byte* const* inputs, int64_t rows,

@@ -75,6 +75,30 @@ void CombineInts(const IntegerArithmetic& how, const std::byte* a,
   });
 }
 
+void CombineBytes(const FloatPlane& plane, const int8_t* a, const int8_t* b,
+                  int64_t count, int8_t* out) {
+  const F32 d;
+  const hn::ScalableTag<int8_t> bytes;
+  const FloatVector slopes[2] = {hn::Set(d, plane.slopes[0]),
+                                 hn::Set(d, plane.slopes[1])};
+  const FloatVector intercept = hn::Set(d, plane.intercept);
+  const auto min = hn::Set(bytes, plane.min);
+  const auto max = hn::Set(bytes, plane.max);
+  const auto at = [&](int64_t i) HWY_ATTR {
+    return Truncate(
+        hn::MulAdd(LoadAs(d, a + i), slopes[0],
+                   hn::MulAdd(LoadAs(d, b + i), slopes[1], intercept)));
+  };
+  for (int64_t i = 0; i < count; i += 4 * kLanes) {
+    const auto sums = RestoreOrder(
+        PackBytes(uint8_t{}, PackWords(at(i), at(i + kLanes)),
+                  PackWords(at(i + 2 * kLanes), at(i + 3 * kLanes))));
+    const auto results =
+        hn::Xor(hn::BitCast(bytes, sums), hn::Set(bytes, INT8_MIN));
+    StoreFirst(hn::Clamp(results, min, max), count - i, out + i);
+  }
+}
+
 void CombineFloats(Arithmetic arithmetic, const float* a, const float* b,
                    int64_t count, float* out) {
   const F32 d;
@@ -197,12 +221,14 @@ void Interpolate(const int32_t* pairs, const int16_t* in, int64_t count,
 
 void Quantize(const float* in, int64_t count, float scale, int32_t* out) {
   const F32 d;
-  const FloatVector limit = hn::Set(d, 0x1p24F);
+  const FloatVector step = hn::Set(d, scale);
+  const FloatVector inverse = hn::Set(d, 1 / scale);
+  const FloatVector limit = hn::Set(d, 0x1p17F * scale);
+#pragma GCC unroll 2
   for (int64_t i = 0; i < count; i += kLanes) {
-    FloatVector steps = hn::LoadU(d, in + i) / hn::Set(d, scale);
-    steps = hn::IfThenZeroElse(hn::IsNaN(steps), steps);
-    steps = hn::Clamp(steps, hn::Neg(limit), limit);
-    hn::StoreU(hn::NearestInt(steps), I32(), out + i);
+    FloatVector x = hn::LoadU(d, in + i);
+    x = hn::IfThenElseZero(x == x, hn::Clamp(x, hn::Neg(limit), limit));
+    hn::StoreU(RoundToEven(Divided(x, step, inverse)), I32(), out + i);
   }
 }
 

@@ -58,17 +58,6 @@ class Scaler {
   hn::Vec<I64> addend_[2][2];
 };
 
-// Highway's own guards against an overflow that cannot happen here.
-HWY_INLINE IntVector Truncate(FloatVector x) {
-#if HWY_TARGET == HWY_AVX3
-  return {_mm512_cvttps_epi32(x.raw)};
-#elif HWY_TARGET == HWY_AVX2
-  return {_mm256_cvttps_epi32(x.raw)};
-#else
-  return hn::ConvertTo(I32(), x);
-#endif
-}
-
 template <Rounding Mode>
   requires(Mode == Rounding::kRamp || Mode == Rounding::kLine)
 class Scaler<Mode> {

@@ -100,6 +100,36 @@ HWY_INLINE FloatVector Fused(FloatVector a, FloatVector b, FloatVector c) {
 #endif
 }
 
+// x / y as a division would round it, if nothing overflows or underflows
+// (Brisebarre, Muller and Raina, 2004). `inverse` is 1 / y.
+HWY_INLINE FloatVector Divided(FloatVector x, FloatVector y,
+                               FloatVector inverse) {
+  if (HWY_NATIVE_FMA == 0) return x / y;
+  const FloatVector guess = x * inverse;
+  return hn::MulAdd(hn::NegMulAdd(guess, y, x), inverse, guess);
+}
+
+// Highway's own conversions guard against an overflow that cannot happen here.
+HWY_INLINE IntVector Truncate(FloatVector x) {
+#if HWY_TARGET == HWY_AVX3
+  return {_mm512_cvttps_epi32(x.raw)};
+#elif HWY_TARGET == HWY_AVX2
+  return {_mm256_cvttps_epi32(x.raw)};
+#else
+  return hn::ConvertTo(I32(), x);
+#endif
+}
+
+HWY_INLINE IntVector RoundToEven(FloatVector x) {
+#if HWY_TARGET == HWY_AVX3
+  return {_mm512_cvtps_epi32(x.raw)};
+#elif HWY_TARGET == HWY_AVX2
+  return {_mm256_cvtps_epi32(x.raw)};
+#else
+  return hn::NearestInt(x);
+#endif
+}
+
 // Keeps NaN, as std::clamp does.
 HWY_INLINE FloatVector ClipFloats(FloatVector x, FloatVector min,
                                   FloatVector max) {

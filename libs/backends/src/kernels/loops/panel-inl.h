@@ -22,10 +22,10 @@ HWY_INLINE void RowTimesBytes(const StoredPanel& panel, const std::byte* x,
   constexpr int kVectors = kPanelWidth / kLanes;
   constexpr bool kIsOffset = kQuadElement == Element::kUint8;
   const IntVector middle = hn::BitCast(I32(), hn::Set(U8(), 0x80));
-  IntVector sums[kVectors];
-  IntVector offsets[kVectors];
+  typename Steps::Sum sums[kVectors];
+  typename Steps::Sum offsets[kVectors];
   QMILL_UNROLL for (int v = 0; v < kVectors; ++v) sums[v] = offsets[v] =
-      hn::Zero(I32());
+      Steps::From(hn::Zero(I32()));
   const std::byte* line = panel.weights;
   for (int64_t i = 0; i < panel.depth; i += 4, line += kLineBytes) {
     __builtin_prefetch(line + kFetchAhead, 0, 2);
@@ -37,8 +37,8 @@ HWY_INLINE void RowTimesBytes(const StoredPanel& panel, const std::byte* x,
       if constexpr (kIsOffset) Steps::Add(middle, weights, offsets[v]);
     }
   }
-  QMILL_UNROLL for (int v = 0; v < kVectors; ++v)
-      hn::StoreU(sums[v] - offsets[v], I32(), out + v * kLanes);
+  QMILL_UNROLL for (int v = 0; v < kVectors; ++v) hn::StoreU(
+      Steps::Finish(sums[v] - offsets[v], nullptr), I32(), out + v * kLanes);
 }
 
 // The half bytes are the unsigned side of each product.
@@ -56,8 +56,8 @@ HWY_INLINE void RowTimesHalves(const StoredPanel& panel, const std::byte* x,
         __builtin_prefetch(block + kFetchAhead + at, 0, 2);
     __builtin_prefetch(panel.steps + b * kPanelWidth + kFetchAhead / 8, 0, 2);
     QMILL_UNROLL for (int v = 0; v < kVectors; ++v) {
-      IntVector low = hn::Set(I32(), offsets[b]);
-      IntVector high = hn::Zero(I32());
+      auto low = Steps::From(hn::Set(I32(), offsets[b]));
+      auto high = Steps::From(hn::Zero(I32()));
       QMILL_UNROLL for (int i = 0; i < kLines; ++i) {
         const IntVector both =
             LoadBytes(I32(), block + i * kLineBytes + v * kVectorBytes);
@@ -65,7 +65,7 @@ HWY_INLINE void RowTimesHalves(const StoredPanel& panel, const std::byte* x,
         Steps::Add(LowHalves(hn::ShiftRight<4>(both)),
                    Spread(quads + 8 * i + 4), high);
       }
-      sums[v] += (low + high) *
+      sums[v] += Steps::Finish(low + high, nullptr) *
                  LoadAs(I32(), panel.steps + b * kPanelWidth + v * kLanes);
     }
   }

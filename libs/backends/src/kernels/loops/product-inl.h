@@ -18,6 +18,7 @@ struct PlainSums {
   // Twelve sums, two weights, an input and a product fill 16 registers.
   static constexpr bool kTakesSixRows = true;
 
+  static HWY_INLINE Sum From(Sum first) { return first; }
   static HWY_INLINE Sum Start(const Lane* bias) { return hn::LoadU(D(), bias); }
   static HWY_INLINE Sum Finish(Sum sum, const Lane*) { return sum; }
   static HWY_INLINE Sum Weights(const std::byte* from) {
@@ -31,9 +32,34 @@ struct FloatSteps : PlainSums<float> {
   }
 };
 
+#if HWY_ARCH_X86
+// g++ copies a sum twice in each step unless assembly has it in this type.
+struct AssemblySums : PlainSums<int32_t> {
+  using Sum = int32_t __attribute__((vector_size(kVectorBytes)));
+
+  static HWY_INLINE Sum From(IntVector first) {
+    return reinterpret_cast<Sum>(first.raw);
+  }
+  static HWY_INLINE Sum Start(const Lane* bias) {
+    Sum sum;
+    std::memcpy(&sum, bias, sizeof sum);
+    return sum;
+  }
+  static HWY_INLINE IntVector Finish(Sum sum, const Lane*) {
+    return {reinterpret_cast<decltype(IntVector().raw)>(sum)};
+  }
+};
+#endif
+
+#if HWY_TARGET == HWY_AVX3
+using PairSums = AssemblySums;
+#else
+using PairSums = PlainSums<int32_t>;
+#endif
+
 // The products of two int16 are summed in 32 bits, which is exact. The faster
 // byte multiply of AVX2 saturates at 16.
-struct PairSteps : PlainSums<int32_t> {
+struct PairSteps : PairSums {
 #if HWY_TARGET == HWY_NEON
   // Each product has its own lane until the end.
   using Sum = int32x4x2_t;
@@ -54,7 +80,7 @@ struct PairSteps : PlainSums<int32_t> {
 #elif HWY_TARGET == HWY_AVX3
   // This target is used only with VNNI.
   static HWY_INLINE void Add(IntVector x, IntVector weights, Sum& sum) {
-    asm("vpdpwssd %2, %1, %0" : "+v"(sum.raw) : "v"(x.raw), "v"(weights.raw));
+    asm("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(x.raw), "v"(weights.raw));
   }
 #else
   static HWY_INLINE void Add(IntVector x, IntVector weights, Sum& sum) {
@@ -98,14 +124,14 @@ constexpr Element kQuadElement = Element::kUint8;
 
 // AVX-VNNI and AVX-512 encode the same instruction differently.
 template <bool Vex>
-struct QuadSteps : PlainSums<int32_t> {
+struct QuadSteps : AssemblySums {
   static HWY_INLINE void Add(IntVector x, IntVector weights, Sum& sum) {
     if constexpr (Vex) {
       asm("%{vex%} vpdpbusd %2, %1, %0"
-          : "+x"(sum.raw)
+          : "+x"(sum)
           : "x"(x.raw), "x"(weights.raw));
     } else {
-      asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(x.raw), "v"(weights.raw));
+      asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(x.raw), "v"(weights.raw));
     }
   }
 };
@@ -250,8 +276,13 @@ HWY_NOINLINE void MultiplyAllRows(const PanelProduct& shared) {
   const PanelProduct product = shared;
   const Sink sink(product);
   int64_t row = 0;
+  // Six sums are too few to hide the latency of a step.
+  if constexpr (Vectors == 1 && !Depthwise) {
+    for (; row + 11 <= product.rows || row + 8 == product.rows; row += 8)
+      MultiplyRows<Steps, Depthwise, 8, Vectors>(product, row, sink);
+  }
   // One or two rows alone are slow, so 7 and 8 are split otherwise.
-  if constexpr (Steps::kTakesSixRows) {
+  if constexpr (Steps::kTakesSixRows && (Vectors == 2 || Depthwise)) {
     for (; row + 9 <= product.rows || row + 6 == product.rows; row += 6) {
       MultiplyRows<Steps, Depthwise, 6, Vectors>(product, row, sink);
     }

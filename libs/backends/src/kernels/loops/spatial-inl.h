@@ -5,7 +5,8 @@
 HWY_INLINE IntVector RoundedQuotient(FloatVector sum, int32_t divisor) {
   const int32_t half = divisor / 2;
   const FloatVector nudge = hn::CopySignToAbs(hn::Set(F32(), half), sum);
-  return hn::ConvertTo(I32(), (sum + nudge) / hn::Set(F32(), divisor));
+  return Truncate(Divided(sum + nudge, hn::Set(F32(), divisor),
+                          hn::Set(F32(), 1.0F / divisor)));
 }
 
 template <bool TakesMax, typename D, typename T>
@@ -84,9 +85,32 @@ void BlendColumns(const std::byte* row, Element element, const Blend* blends,
   });
 }
 
+// The quotient of a sum and a half never lies near a whole number.
+void BlendRowsInDoubles(const float* below, const float* above, Blend blend,
+                        int32_t divisor, int64_t count, int32_t* out) {
+  const F64 d;
+  const hn::Rebind<float, F64> floats;
+  const hn::Rebind<int32_t, F64> ints;
+  const auto load = [&](const float* from, float weight) HWY_ATTR {
+    return hn::PromoteTo(d, hn::LoadU(floats, from)) * hn::Set(d, weight);
+  };
+  const int32_t half = divisor / 2;
+  for (int64_t i = 0; i < count; i += kDoubles) {
+    const DoubleVector sum = load(below + i, blend.below_weight) +
+                             load(above + i, blend.above_weight);
+    const DoubleVector nudge = hn::CopySignToAbs(hn::Set(d, half + 0.5), sum);
+    hn::StoreU(hn::DemoteTo(ints, (sum + nudge) * hn::Set(d, 1.0 / divisor)),
+               ints, out + i);
+  }
+}
+
 void BlendRows(const float* below, const float* above, const Blend& shared,
-               int32_t divisor, int64_t count, void* out) {
+               int32_t divisor, bool is_wide, int64_t count, void* out) {
   const Blend blend = shared;
+  if (is_wide) {
+    return BlendRowsInDoubles(below, above, blend, divisor, count,
+                              static_cast<int32_t*>(out));
+  }
   for (int64_t i = 0; i < count; i += kLanes) {
     const FloatVector sum = Blended(below + i, above + i, blend);
     std::byte* to = static_cast<std::byte*>(out) + 4 * i;

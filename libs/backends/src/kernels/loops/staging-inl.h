@@ -162,3 +162,37 @@ void StageRowPairs(const Staging& shared, const std::byte* image,
     }
   });
 }
+
+// Each copy overwrites what the one before it overran. With `Segments` 0 their
+// count is not known, and a run may take several copies.
+template <size_t Bytes, int Segments>
+HWY_INLINE void GatherBy(const Gathering how, const std::byte* band,
+                         std::byte* to) {
+  const hn::CappedTag<uint8_t, Bytes> d;
+  const std::byte* starts[std::max(Segments, 1)];
+  QMILL_UNROLL for (int s = 0; s < Segments; ++s) starts[s] =
+      band + how.segments[s].offset;
+  for (int64_t p = 0; p < how.pixels; ++p, to += how.stride) {
+    const int64_t pixel = how.pixel_offsets[p];
+    QMILL_UNROLL for (int s = 0; s < Segments; ++s)
+        StoreBytes(LoadBytes(d, starts[s] + pixel), to + s * how.run);
+    for (int64_t s = 0; Segments == 0 && s < how.segment_count; ++s) {
+      const std::byte* const from = band + pixel + how.segments[s].offset;
+      for (int64_t i = 0; i < how.run; i += hn::MaxLanes(d))
+        StoreBytes(LoadBytes(d, from + i), to + s * how.run + i);
+    }
+  }
+}
+
+void Gather(const Gathering& how, const std::byte* band, std::byte* rows) {
+  const auto short_runs = [&]<size_t Bytes>() HWY_ATTR {
+    if (how.segment_count == 3) return GatherBy<Bytes, 3>(how, band, rows);
+    if (how.segment_count == 5) return GatherBy<Bytes, 5>(how, band, rows);
+    if (how.segment_count == 7) return GatherBy<Bytes, 7>(how, band, rows);
+    GatherBy<Bytes, 0>(how, band, rows);
+  };
+  if (how.run <= 16) return short_runs.template operator()<16>();
+  if (how.run <= std::min<int64_t>(kVectorBytes, 32))
+    return short_runs.template operator()<32>();
+  GatherBy<64, 0>(how, band, rows);
+}

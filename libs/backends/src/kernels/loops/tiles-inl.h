@@ -58,57 +58,62 @@ HWY_INLINE void AddTiles(bool is_signed) {
 constexpr int64_t kSumLanes = 2 * kLanes;
 constexpr int64_t kGroupLanes = kTileSide * kSumLanes;
 
-// The sums of the last block. They go through the epilogue a few rows at a
-// time, while the tiles work on the next.
-template <bool Split>
-class HeldSums {
+// Sends a few rows of sums through any epilogue.
+class AnyEpilogue {
  public:
-  HWY_INLINE explicit HeldSums(const PanelProduct& product)
-      : product_(product) {
+  HWY_INLINE explicit AnyEpilogue(const PanelProduct& product)
+      : epilogue_(product.epilogue) {
     if (product.tile == nullptr) return;
     slice_ = *product.tile;
-    storer_ = StorerOf(*product.epilogue, slice_, 0);
+    storer_ = StorerOf(*epilogue_, slice_, 0);
   }
 
-  // Where the sums of `count` rows go, from row `first` on.
-  HWY_INLINE int32_t* Hold(int64_t first, int64_t count) {
-    if (product_.tile == nullptr)
-      return static_cast<int32_t*>(product_.sums) + first * kSumLanes;
-    Store(count_);
-    first_ = first;
-    count_ = count;
-    done_ = 0;
-    return sums_;
-  }
-
-  HWY_INLINE void Store(int64_t most) {
-    slice_.rows = std::min(most, count_ - done_);
-    if (slice_.rows == 0) return;
-    int32_t* const sums = sums_ + done_ * kSumLanes;
-    for (int64_t i = 0; Split && i < slice_.rows * kSumLanes; i += kLanes) {
-      const IntVector high = hn::Load(I32(), sums + kGroupLanes + i);
-      hn::Store(hn::Load(I32(), sums + i) + hn::ShiftLeft<8>(high), I32(),
-                sums + i);
-    }
+  HWY_INLINE void Store(const int32_t* sums, const int32_t* offsets,
+                        int64_t rows) {
     slice_.sums = sums;
-    slice_.row_offsets = product_.tile->row_offsets + first_ + done_;
-    storer_(*product_.epilogue, slice_, 0);
-    done_ += slice_.rows;
+    slice_.rows = rows;
+    slice_.row_offsets = offsets;
+    storer_(*epilogue_, slice_, 0);
   }
 
  private:
-  alignas(64) int32_t sums_[2 * kGroupLanes];
-  const PanelProduct& product_;
+  const Epilogue* epilogue_;
   Tile slice_{};
   Storer storer_ = nullptr;
-  int64_t first_ = 0;
-  int64_t count_ = 0;
-  int64_t done_ = 0;
+};
+
+// The same without a call, for two whole vectors.
+template <typename T, Rounding Mode>
+class KnownEpilogue {
+ public:
+  HWY_INLINE explicit KnownEpilogue(const PanelProduct& product)
+      : finish_(*product.epilogue, product.tile->first_ratio),
+        out_(reinterpret_cast<T*>(product.tile->out)) {}
+
+  HWY_INLINE void Store(const int32_t* sums, const int32_t* offsets,
+                        int64_t rows) const {
+    const auto put =
+        [&](const int32_t* a, const int32_t* b, int32_t first, int32_t second)
+            __attribute__((always_inline)) HWY_ATTR {
+              finish_({hn::Load(I32(), a), hn::Load(I32(), a + kLanes),
+                       hn::Load(I32(), b), hn::Load(I32(), b + kLanes)},
+                      {out_ + first, out_ + second}, kSumLanes);
+            };
+    for (; rows >= 2; rows -= 2, sums += 2 * kSumLanes, offsets += 2)
+      put(sums, sums + kSumLanes, offsets[0], offsets[1]);
+    if (rows == 1) put(sums, sums, offsets[0], offsets[0]);
+  }
+
+ private:
+  Finisher<T, Mode, 2> finish_;
+  T* out_;
 };
 
 // Tiles 0 to 3 are sums, 4 and 5 input, and 6 and 7 weights. A block is two
 // groups of rows, or the two planes of one.
-template <bool Split, int Vectors>
+// Their sums are held, and go through the epilogue a few rows at a time while
+// the tiles work on the next block.
+template <bool Split, int Vectors, typename Sink>
 HWY_NOINLINE void MultiplyBlocks(const PanelProduct& shared) {
   constexpr int64_t kLine = Vectors * kVectorBytes;
   constexpr int64_t kBlock = Split ? kTileSide : 2 * kTileSide;
@@ -117,8 +122,7 @@ HWY_NOINLINE void MultiplyBlocks(const PanelProduct& shared) {
   const TileInput form = product.tiles;
   const int64_t rounds =
       product.segment_count * product.segments[0].steps / kTileSide;
-  const int64_t slice =
-      std::max<int64_t>(kBlock >> std::bit_width<uint64_t>(rounds / 2), 4);
+  const int64_t slice = 2 * ((kBlock / 2 + rounds - 1) / rounds);
   const int64_t blocks = (product.rows + kBlock - 1) / kBlock;
   const int64_t lines_ahead = product.prefetch_distance == 0
                                   ? 0
@@ -128,7 +132,23 @@ HWY_NOINLINE void MultiplyBlocks(const PanelProduct& shared) {
   const bool top_is_signed = !Split && form.is_signed;
   const bool bottom_is_signed = Split || form.is_signed;
   const TileLayout layout;
-  HeldSums<Split> held(product);
+  Sink sink(product);
+  alignas(64) int32_t held[2 * kGroupLanes];
+  const int32_t* held_offsets = nullptr;
+  int64_t held_rows = 0;
+  int64_t stored = 0;
+  const auto store = [&](int64_t most) __attribute__((always_inline)) HWY_ATTR {
+    const int64_t rows = std::min(most, held_rows - stored);
+    if (rows == 0) return;
+    int32_t* const sums = held + stored * kSumLanes;
+    for (int64_t i = 0; Split && i < rows * kSumLanes; i += kLanes) {
+      const IntVector high = hn::Load(I32(), sums + kGroupLanes + i);
+      hn::Store(hn::Load(I32(), sums + i) + hn::ShiftLeft<8>(high), I32(),
+                sums + i);
+    }
+    sink.Store(sums, held_offsets + stored, rows);
+    stored += rows;
+  };
   for (int64_t next = 0; next < product.rows; next += kBlock) {
     int64_t first = next;
     int64_t count = std::min(kBlock, product.rows - first);
@@ -152,15 +172,16 @@ HWY_NOINLINE void MultiplyBlocks(const PanelProduct& shared) {
       LoadTile<3>(Split ? kZeros : bias + kLanes, 0);
     }
     const std::byte* weights = product.weights;
+    const bool reloads = rounds > 1 || next == 0;
     for (int64_t s = 0; s < product.segment_count; ++s) {
       const Segment segment = product.segments[s];
       for (int64_t at = segment.offset; at < segment.offset + 4 * segment.steps;
            at += 4 * kTileSide, weights += kTileSide * kLine) {
-        LoadTile<6>(weights, kLine);
+        if (reloads) LoadTile<6>(weights, kLine);
         LoadTile<4>(top + at, form.stride);
         AddTiles<0, 4, 6>(top_is_signed);
         if constexpr (Vectors == 2) {
-          LoadTile<7>(weights + kVectorBytes, kLine);
+          if (reloads) LoadTile<7>(weights + kVectorBytes, kLine);
           AddTiles<1, 4, 7>(top_is_signed);
         }
         if (has_bottom) {
@@ -170,10 +191,17 @@ HWY_NOINLINE void MultiplyBlocks(const PanelProduct& shared) {
         }
         for (int64_t i = 0; i < lines_ahead; ++i, ahead += 64)
           __builtin_prefetch(ahead, 0, 2);
-        held.Store(slice);
+        store(slice);
       }
     }
-    int32_t* const sums = held.Hold(first, count);
+    int32_t* sums = held;
+    if (product.tile == nullptr) {
+      sums = static_cast<int32_t*>(product.sums) + first * kSumLanes;
+    } else {
+      held_offsets = product.tile->row_offsets + first;
+      held_rows = count;
+      stored = 0;
+    }
     SaveTile<0>(sums, 4 * kSumLanes);
     if constexpr (Vectors == 2) SaveTile<1>(sums + kLanes, 4 * kSumLanes);
     if (!has_bottom) continue;
@@ -181,14 +209,32 @@ HWY_NOINLINE void MultiplyBlocks(const PanelProduct& shared) {
     if constexpr (Vectors == 2)
       SaveTile<3>(sums + second * kSumLanes + kLanes, 4 * kSumLanes);
   }
-  held.Store(kBlock);
+  store(kBlock);
 }
 
 // With Split, there must be an epilogue, and the rows are not regular.
 template <bool Split>
 void MultiplyTiles(const PanelProduct& product) {
-  if (product.vectors == 1) return MultiplyBlocks<Split, 1>(product);
-  MultiplyBlocks<Split, 2>(product);
+  using enum Rounding;
+  if (product.vectors == 1)
+    return MultiplyBlocks<Split, 1, AnyEpilogue>(product);
+  if (const Tile* tile = product.tile;
+      tile != nullptr && tile->channels == kSumLanes) {
+    const Epilogue& epilogue = *product.epilogue;
+    if constexpr (Split) {
+      if (epilogue.element == Element::kInt16 &&
+          epilogue.ratios.rounding == kPlain)
+        return MultiplyBlocks<true, 2, KnownEpilogue<int16_t, kPlain>>(product);
+    } else if (HaveLines(epilogue.ratios, tile->first_ratio,
+                         tile->first_ratio + kLanes)) {
+      return IsRamp(epilogue)
+                 ? MultiplyBlocks<false, 2, KnownEpilogue<int8_t, kRamp>>(
+                       product)
+                 : MultiplyBlocks<false, 2, KnownEpilogue<int8_t, kLine>>(
+                       product);
+    }
+  }
+  MultiplyBlocks<Split, 2, AnyEpilogue>(product);
 }
 
 void StagePlanes(const Staging& shared, const std::byte* image,
