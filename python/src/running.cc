@@ -124,7 +124,8 @@ class PythonSession {
         position, Buffer{view->buf,
                          *scalar,
                          {view->shape, static_cast<size_t>(view->ndim)},
-                         ReadableBytes(view)}));
+                         ReadableBytes(view),
+                         /*outlasts_runs=*/true}));
   }
 
   std::unique_lock<std::mutex> Lock() {

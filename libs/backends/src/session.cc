@@ -4,6 +4,7 @@
 #include "host_program.h"
 #include "qmill/analysis/liveness.h"
 #include "qmill/ir/threads.h"
+#include "subnormals.h"
 #include "team.h"
 
 namespace qmill {
@@ -52,7 +53,7 @@ class Session : public Executor {
       } else {
         while (!observer && end < steps_.size() && !steps_[end].evaluates)
           ++end;
-        RunKernels(first, end);
+        RunKernels(first, end, observer != nullptr);
       }
       if (observer && !step.node->type().is_tuple()) {
         observer(*step.node, step.outputs[0]);
@@ -62,6 +63,10 @@ class Session : public Executor {
   }
 
   absl::Span<const Tensor> outputs() const override { return outputs_; }
+
+  bool ReadsSlack(int64_t input) const override {
+    return inputs_[input].reads_slack;
+  }
 
   // A run that appends each step's time to its own.
   absl::Status RunTimed(Inputs inputs, std::vector<Floats>& times) {
@@ -74,7 +79,7 @@ class Session : public Executor {
       if (step.evaluates) {
         QMILL_RETURN_IF_ERROR(RunWithoutKernel(step));
       } else {
-        RunKernels(i, i + 1);
+        RunKernels(i, i + 1, /*is_observed=*/false);
       }
       times[i].push_back(MillisecondsSince(start));
     }
@@ -89,6 +94,7 @@ class Session : public Executor {
     std::vector<Tensor> inputs;
     std::vector<Tensor> outputs;
     std::vector<std::unique_ptr<Executor>> nested;
+    bool multiplies_floats = false;
   };
 
   struct Input {
@@ -97,6 +103,7 @@ class Session : public Executor {
     // an output needs it in its place.
     std::vector<Tensor*> readers;
     bool needs_copy = true;
+    bool reads_slack = false;
   };
 
   static absl::Status RunWithoutKernel(Step& step) {
@@ -142,6 +149,11 @@ class Session : public Executor {
     Step& step = steps_.emplace_back(
         Step{&node, kernel,
              kernel == nullptr && !is_input && !SharesOperandBuffers(node)});
+    step.multiplies_floats =
+        std::ranges::any_of(planned.nodes, [](const Node* each) {
+          return each->op().Find<FilterTaps>() != nullptr &&
+                 IsFloat(each->scalar());
+        });
     AddViews(node, step.outputs);
     for (const Node* operand : planned.operands)
       AddViews(*operand, step.inputs);
@@ -190,6 +202,9 @@ class Session : public Executor {
       for (const Node* operand : schedule_.steps[i].operands) {
         if (Input* input = input_of[operand->index()]) {
           input->readers.push_back(reader);
+          input->reads_slack |= step.kernel != nullptr
+                                    ? step.kernel->reads_slack()
+                                    : step.evaluates;
           input->needs_copy |= step.kernel == nullptr && !step.evaluates;
         }
         reader += operand->type().elements().size();
@@ -215,11 +230,14 @@ class Session : public Executor {
     for (Tensor* reader : input.readers) *reader = copies ? input.place : given;
   }
 
-  void RunKernels(size_t first, size_t end) {
+  // Calibration observes, and must see even the smallest values.
+  void RunKernels(size_t first, size_t end, bool is_observed) {
     team_.Run(
         absl::MakeSpan(parts_).subspan(first, end - first),
         [&](int64_t i, int64_t part) {
           Step& step = steps_[first + i];
+          const WithoutSubnormals flushing(step.multiplies_floats &&
+                                           !is_observed);
           step.kernel->Run({step.inputs, absl::MakeSpan(step.outputs),
                             scratch_.mutable_data() + part * scratch_stride_,
                             part, parts_[first + i]});

@@ -42,6 +42,11 @@ class EntryRunner {
   const std::vector<Port>& output_ports() const { return output_ports_; }
   // The first run does this, if it has not been done.
   absl::Status Prepare(bool only_states);
+  // Whether a whole run may read past the end of that input.
+  bool ReadsSlack(int64_t position) const {
+    return executors_[0] == nullptr ||
+           executors_[0]->ReadsSlack(plain_inputs_[position]);
+  }
   // Each input has the elements of its port.
   absl::Status Run(absl::Span<const Tensor> inputs, bool only_states);
   absl::Span<const Tensor> outputs() const { return outputs_; }

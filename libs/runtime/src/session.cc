@@ -163,6 +163,11 @@ struct Session::State {
     return absl::OkStatus();
   }
 
+  bool ReadsSlack(int64_t position) const {
+    return entries.size() > 1 || !states.empty() ||
+           entries[0].ReadsSlack(position);
+  }
+
   absl::Status Keep(int64_t position, absl::StatusOr<Tensor> tensor) {
     QMILL_ASSIGN_OR_RETURN(inputs[position], std::move(tensor));
     is_set[position] = true;
@@ -208,7 +213,8 @@ absl::Status Session::SetInput(int64_t position, const Buffer& buffer) {
           Tensor::FromBytes({buffer.scalar, type.shape}, bytes));
       return state_->Keep(position, Convert(given, *port));
     }
-    if (buffer.readable_bytes >= std::ssize(bytes) + kTensorSlack &&
+    if ((buffer.readable_bytes >= std::ssize(bytes) + kTensorSlack ||
+         (buffer.outlasts_runs && !state_->ReadsSlack(position))) &&
         reinterpret_cast<uintptr_t>(buffer.data) % size == 0) {
       return state_->Keep(position, Tensor::Borrow(type, buffer.data));
     }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -44,12 +45,15 @@ class AttentionKernel : public HostKernel {
       if (node.operands().size() > 3) {
         add_mask_ = Combiner::Of(Arithmetic::kAdd, *scores);
         if (!add_mask_) return false;
+        if (MaskChangesNothing(node.operand(3))) add_mask_.reset();
         scores = &scores->operand(0);
       }
     }
     score_ = MatrixProduct::Make(*scores, /*is_transposed=*/true, simd_);
     mix_ = MatrixProduct::Make(**mixed, /*is_transposed=*/false, simd_);
-    return score_ != nullptr && mix_ != nullptr;
+    if (score_ == nullptr || mix_ == nullptr) return false;
+    mix_->ExpectWeights();
+    return true;
   }
 
   int64_t scratch_bytes() const override {
@@ -57,6 +61,7 @@ class AttentionKernel : public HostKernel {
            std::max({score_->scratch_bytes(), mix_->scratch_bytes(),
                      softmax_ ? softmax_->scratch_bytes() : 0});
   }
+  std::string name() const override { return "attention in bands"; }
   int64_t max_parts() const override {
     return std::min(Tasks(), PartsForMacs(heads_ * queries_ * keys_ *
                                           score_->geometry().channels));
@@ -106,6 +111,24 @@ class AttentionKernel : public HostKernel {
   int64_t Tasks() const { return heads_ * DivideUp(queries_, band_); }
   int64_t ScoreBytes() const {
     return RoundUp(band_ * keys_ * SizeOf(type_) + kOverrun, 64);
+  }
+
+  // Exporters write a mask of zeros where the model has none.
+  bool MaskChangesNothing(const Node& mask) const {
+    if (mask.constant() == nullptr) return false;
+    const Ints values = mask.constant()->ToInts();
+    if (std::ranges::count(values, values[0]) != std::ssize(values))
+      return false;
+    const IntegerRange range = IntegerRangeOf(type_);
+    Ints every(range.max - range.min + 1);
+    std::iota(every.begin(), every.end(), range.min);
+    const TensorType type{type_, {std::ssize(every)}};
+    const Tensor scores = Tensor::FromInts(type, every);
+    Tensor masked = Tensor::FromInts(type, Ints(every.size(), values[0]));
+    Tensor lanes({ScalarType::kInt32, type.shape});
+    add_mask_->Run(simd_, scores.data(), masked.data(), scores.size(),
+                   lanes.mutable_data<int32_t>(), masked.mutable_data());
+    return masked == scores;
   }
 
   // In float, without the scale and the masks, which WeighFloats applies.

@@ -43,7 +43,10 @@ Band::Band(const ConvGeometry& geometry, ScalarType type, int64_t zero_point,
                pixel_bytes_;
   const bool pads_rows = rows_.leading_pad + rows_.trailing_pad > 0;
   const bool needs_no_conversion =
-      IsFloat(type) || (packing == Packing::kTiles && geometry.gathers) ||
+      IsFloat(type) ||
+      (packing == Packing::kPairs && type == ScalarType::kInt16 &&
+       zero_point == 0) ||
+      (packing == Packing::kTiles && geometry.gathers) ||
       (IsQuads(packing) && interleave_ == 1 &&
        staging_.element == simd.quad_element);
   if (needs_no_conversion && !pads_rows &&

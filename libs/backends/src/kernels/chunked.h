@@ -48,6 +48,9 @@ class ChunkedKernel : public LineKernel {
         call.outputs[0].mutable_data(), call.scratch);
   }
 
+  bool reads_slack() const override { return reads_slack_; }
+  void set_reads_slack(bool reads) { reads_slack_ = reads; }
+
   bool runs_lines() const override { return line_ % row_ == 0; }
   bool TakesLines(int64_t operand) const override {
     return operand == 0 ? in_size_ > 0 : operand == 1 && second_is_whole_;
@@ -88,12 +91,15 @@ class ChunkedKernel : public LineKernel {
   int64_t in_size_;
   bool second_is_whole_;
   int64_t out_size_;
+  bool reads_slack_ = true;
   Function function_;
 };
 
 template <typename Function>
-std::unique_ptr<HostKernel> Chunked(const Node& node, Function function,
-                                    int64_t row = 1, int64_t size = kChunk) {
+std::unique_ptr<ChunkedKernel<Function>> Chunked(const Node& node,
+                                                 Function function,
+                                                 int64_t row = 1,
+                                                 int64_t size = kChunk) {
   return std::make_unique<ChunkedKernel<Function>>(node, row, size,
                                                    std::move(function));
 }

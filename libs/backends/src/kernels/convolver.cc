@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "kernels/output_stage.h"
-#include "kernels/subnormals.h"
 
 namespace qmill {
 namespace {
@@ -56,6 +55,19 @@ int64_t BandLines(const ConvGeometry& geometry, Packing packing,
   return std::min(
       rows.output(),
       std::max({tile_lines, cached_lines / tile_lines * tile_lines, least}));
+}
+
+// Whether each plane's sums fit 32 bits, and any total past them is clamped.
+bool MaySaturate(const std::optional<Requantization>& stage, const Ints& bias,
+                 int64_t depth) {
+  constexpr int64_t kLeastSaturated = INT32_MAX - 255;
+  for (int64_t f = 0; stage && f < std::ssize(bias); ++f) {
+    if (std::abs(bias[f]) + depth * 255 * 128 > INT32_MAX ||
+        stage->Apply(kLeastSaturated, f) != stage->clamp.max ||
+        stage->Apply(-kLeastSaturated, f) != stage->clamp.min)
+      return false;
+  }
+  return stage.has_value();
 }
 
 }  // namespace
@@ -133,7 +145,10 @@ void Convolver::Plan(const Node& node, const Tensor& bias,
           IsFloat(bias.scalar()) ? bias.data<int32_t>()[f] : integer_bias[f];
     }
   }
-  if (sum_bits_ == 32 || (planes_ == 1 && largest_sum <= INT32_MAX)) {
+  saturates_ = packing_ == Packing::kSplitTiles && largest_sum > INT32_MAX &&
+               MaySaturate(stage_, integer_bias, geometry_.filter_size());
+  if (sum_bits_ == 32 || saturates_ ||
+      (planes_ == 1 && largest_sum <= INT32_MAX)) {
     const int64_t limit = std::min<int64_t>(largest_sum, INT32_MAX);
     epilogue_ = MakeEpilogue(node, channels, {-limit, limit});
   }
@@ -244,7 +259,8 @@ const std::byte* Convolver::Gather(const std::byte* band, int64_t lines,
   simd_.gather(how, band, rows);
   if (packing_ == Packing::kSplitTiles)
     simd_.gather(how, band + tiles.plane_bytes, rows + GatheredBytes());
-  tiles = {how.stride, tiles.is_signed, /*is_regular=*/false, GatheredBytes()};
+  tiles = {how.stride, tiles.is_signed, /*is_regular=*/false, GatheredBytes(),
+           saturates_};
   return rows;
 }
 
@@ -265,6 +281,42 @@ void Convolver::CutPanels() {
   }
 }
 
+bool Convolver::PackMatrix(const std::byte* values, bool is_transposed,
+                           std::byte* packed) const {
+  const int64_t size = 4 / slots_per_step_;
+  const int64_t depth = geometry_.channels;
+  const int64_t row = geometry_.filters * size;
+  if (is_transposed && (depth * size % 4 != 0 || steps_ < 4)) return false;
+  for (const Panel& panel : panels_) {
+    std::byte* const to = packed + panel.weight_offset;
+    const int64_t step = StepBytes(panel);
+    if (is_transposed) {
+      const std::byte* const from = values + panel.first_filter * depth * size;
+      if (panel.filters >= 4) {
+        simd_.transpose({4 * steps_, panel.filters, 4 * steps_, step}, 4, from,
+                        to);
+      }
+      for (int64_t f = 0; panel.filters < 4 && f < panel.filters; ++f)
+        simd_.copy_runs({4, steps_, 4, step}, from + f * 4 * steps_,
+                        to + 4 * f);
+      continue;
+    }
+    const std::byte* const from = values + panel.first_filter * size;
+    if (size == 4) {
+      simd_.copy_runs({4 * panel.filters, steps_, row, step}, from, to);
+      continue;
+    }
+    for (int64_t s = 0; s < depth / 2; ++s)
+      simd_.interleave(from + 2 * s * row, row, 2, size, panel.filters,
+                       to + s * step);
+    if (depth % 2 == 0) continue;
+    std::memset(to + depth / 2 * step, 0, step);
+    simd_.copy_runs({2, panel.filters, 2, 4}, from + (depth - 1) * row,
+                    to + depth / 2 * step);
+  }
+  return true;
+}
+
 void Convolver::Run(const std::byte* x, const std::byte* weights,
                     std::byte* out, const KernelCall& call) const {
   const auto [lines, panels] =
@@ -275,7 +327,6 @@ void Convolver::Run(const std::byte* x, const std::byte* weights,
 void Convolver::Run(const std::byte* x, const std::byte* weights,
                     std::byte* out, Share lines, Share panels,
                     std::byte* scratch) const {
-  const WithoutSubnormals flushing(SlotsPerStep(packing_) == 1);
   const int64_t height = geometry_.window.rows.output();
   const int64_t line_bytes =
       geometry_.width() * geometry_.results() * output_size_;
@@ -290,7 +341,7 @@ void Convolver::Run(const std::byte* x, const std::byte* weights,
       return RunPixel(band, weights, panels, out);
     }
     TileInput tiles{band_.pixel_stride(), input_is_signed_,
-                    band_.IsInPlace(count), band_.plane_bytes()};
+                    band_.IsInPlace(count), band_.plane_bytes(), saturates_};
     if (geometry_.gathers) band = Gather(band, count, scratch, tiles);
     for (int64_t p = 0; p < phases; ++p) {
       RunPhase({phases_[p], band, weights, out + line * line_bytes, tiles,

@@ -67,6 +67,11 @@ class Convolver {
     }
   }
 
+  // The same for a matrix of floats or int16 that a product takes as they are,
+  // with a row for each filter if it is transposed. False if it is too small.
+  bool PackMatrix(const std::byte* values, bool is_transposed,
+                  std::byte* packed) const;
+
   void Run(const std::byte* x, const std::byte* weights, std::byte* out,
            const KernelCall& call) const;
   // The same for some of the output lines and panels.
@@ -144,6 +149,7 @@ class Convolver {
   int64_t output_size_;
   int sum_bits_;
   int64_t planes_;
+  bool saturates_ = false;
   std::optional<Requantization> stage_;
 
   int64_t steps_ = 0;  // Of all phases.

@@ -62,6 +62,34 @@ class PadKernel : public CopyKernel {
   Tensor fill_;
 };
 
+class TransposeKernel : public HostKernel {
+ public:
+  TransposeKernel(std::vector<CopiedBlock> blocks, int64_t size,
+                  const Simd& simd)
+      : simd_(simd), blocks_(std::move(blocks)), size_(size) {}
+
+  std::string name() const override { return "transposed squares"; }
+  int64_t max_parts() const override {
+    const RunCopy& runs = blocks_[0].runs;
+    return std::min(
+        std::ssize(blocks_),
+        PartsForElements(std::ssize(blocks_) * runs.rows * runs.bytes / 4));
+  }
+  void Run(const KernelCall& call) const override {
+    const Share share = Share::Of(std::ssize(blocks_), call);
+    for (int64_t i = share.begin; i < share.end; ++i) {
+      simd_.transpose(blocks_[i].runs, size_,
+                      call.inputs[0].data() + blocks_[i].from,
+                      call.outputs[0].mutable_data() + blocks_[i].to);
+    }
+  }
+
+ private:
+  const Simd& simd_;
+  std::vector<CopiedBlock> blocks_;
+  int64_t size_;
+};
+
 class InterleaveKernel : public LineKernel {
  public:
   InterleaveKernel(const Node& node, const Simd& simd)
@@ -100,6 +128,11 @@ class InterleaveKernel : public LineKernel {
 std::unique_ptr<HostKernel> MakeCopies(std::vector<CopiedBlock> blocks,
                                        const Simd& simd) {
   return std::make_unique<CopyKernel>(std::move(blocks), simd);
+}
+
+std::unique_ptr<HostKernel> MakeTransposes(std::vector<CopiedBlock> blocks,
+                                           int64_t size, const Simd& simd) {
+  return std::make_unique<TransposeKernel>(std::move(blocks), size, simd);
 }
 
 std::unique_ptr<HostKernel> MakeInterleave(const Node& node, const Simd& simd) {

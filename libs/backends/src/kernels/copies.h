@@ -22,6 +22,9 @@ struct CopiedBlock {
 // The blocks all have as many rows.
 std::unique_ptr<HostKernel> MakeCopies(std::vector<CopiedBlock> blocks,
                                        const Simd& simd);
+// Each block is a matrix for Simd::transpose.
+std::unique_ptr<HostKernel> MakeTransposes(std::vector<CopiedBlock> blocks,
+                                           int64_t size, const Simd& simd);
 // For a transpose that makes pixels of two to four planes; else null.
 std::unique_ptr<HostKernel> MakeInterleave(const Node& node, const Simd& simd);
 

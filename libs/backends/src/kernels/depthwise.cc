@@ -5,7 +5,6 @@
 #include "kernels/band.h"
 #include "kernels/filters.h"
 #include "kernels/line_kernel.h"
-#include "kernels/subnormals.h"
 
 namespace qmill {
 namespace {
@@ -46,7 +45,6 @@ class DepthwiseKernel : public LineKernel {
   }
   void RunLines(const Sources& sources, Share lines, std::byte* out,
                 std::byte*) const override {
-    const WithoutSubnormals flushing(true);
     const auto& [rows, columns] = geometry_.window;
     const int64_t height = rows.output();
     const int64_t width = columns.output();

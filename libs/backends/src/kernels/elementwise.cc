@@ -52,7 +52,7 @@ std::unique_ptr<HostKernel> Interpolate(const Node& node, const Simd& simd) {
 std::unique_ptr<HostKernel> MakeRequantize(const Node& node, const Simd& simd) {
   const ScalarType source = node.operand(0).scalar();
   const std::optional<Element> element = ElementOf(source);
-  if (!element) return nullptr;
+  if (!element && source != ScalarType::kInt48) return nullptr;
   const Requantization stage = *Requantization::Of(node);
   const bool per_channel = stage.shifts.size() > 1;
   if (MapsBytes(node) && !per_channel) {
@@ -84,7 +84,14 @@ std::unique_ptr<HostKernel> MakeRequantize(const Node& node, const Simd& simd) {
       node,
       [=, &simd, zero_point = stage.source_zero_point](const Chunk& chunk) {
         int32_t* sums = chunk.lanes;
-        simd.widen(chunk.in, *element, chunk.count, zero_point, limit, sums);
+        if (element) {
+          simd.widen(chunk.in, *element, chunk.count, zero_point, limit, sums);
+        } else {
+          const auto* wide = reinterpret_cast<const int64_t*>(chunk.in);
+          std::transform(wide, wide + chunk.count, sums, [=](int64_t x) {
+            return limited.Clamp(x - zero_point);
+          });
+        }
         if (!per_channel)
           return simd.store_run(*epilogue, sums, chunk.count, chunk.out);
         simd.store(*epilogue, {sums, row, chunk.count / row, row, 0, chunk.out,
@@ -126,12 +133,14 @@ std::unique_ptr<HostKernel> MakeQuantize(const Node& node, const Simd& simd) {
   epilogue.zero_point = to.quantization.zero_point();
   epilogue.min = range.min;
   epilogue.max = range.max;
-  return Chunked(
+  auto kernel = Chunked(
       node, [epilogue, &simd, &q = to.quantization](const Chunk& chunk) {
         simd.quantize(reinterpret_cast<const float*>(chunk.in), chunk.count,
                       q.scale(), chunk.lanes);
         simd.store_run(epilogue, chunk.lanes, chunk.count, chunk.out);
       });
+  kernel->set_reads_slack(to.elements() % kMaxLanes != 0);
+  return kernel;
 }
 
 std::unique_ptr<HostKernel> MakeDequantize(const Node& node, const Simd& simd) {

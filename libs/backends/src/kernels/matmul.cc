@@ -123,6 +123,7 @@ std::unique_ptr<MatrixProduct> MatrixProduct::Make(const Node& matmul,
 MatrixProduct::Factor MatrixProduct::Take(const std::byte* values,
                                           std::byte* packed) const {
   Factor b{values, packed};
+  if (weighs_) return b;
   if (in_lanes_ && is_transposed_) {
     b.largest_square = 0x1p30F;
     b.column_squares =
@@ -139,7 +140,8 @@ MatrixProduct::Factor MatrixProduct::Take(const std::byte* values,
 void MatrixProduct::Run(const std::byte* a, Factor& b, std::byte* out,
                         Share rows, Share panels, std::byte* scratch) const {
   const Convolver& convolver =
-      in_lanes_ && SumsFitLanes(a, b, rows) ? *in_lanes_ : convolver_;
+      in_lanes_ && (weighs_ || SumsFitLanes(a, b, rows)) ? *in_lanes_
+                                                         : convolver_;
   if (std::exchange(b.packed_for, &convolver) != &convolver) Pack(convolver, b);
   convolver.Run(a, b.packed, out, rows, panels, scratch);
 }
@@ -158,6 +160,12 @@ bool MatrixProduct::SumsFitLanes(const std::byte* a, const Factor& b,
 }
 
 void MatrixProduct::Pack(const Convolver& convolver, const Factor& b) const {
+  const bool needs_no_conversion =
+      IsFloat(type_) || (type_ == ScalarType::kInt16 && b_zero_point_ == 0 &&
+                         convolver.planes() == 1);
+  if (needs_no_conversion &&
+      convolver.PackMatrix(b.values, is_transposed_, b.packed))
+    return;
   const int64_t column_step = is_transposed_ ? geometry_.channels : 1;
   const int64_t row_step = is_transposed_ ? 1 : geometry_.filters;
   const auto pack = [&]<typename T>(T, auto convert, std::byte* to) {

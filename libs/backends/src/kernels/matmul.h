@@ -36,6 +36,10 @@ class MatrixProduct {
     return RoundUp(convolver_.planes() * convolver_.packed_bytes(), 64);
   }
 
+  // Promises that each row of the first matrix is a softmax. It then adds up to
+  // under 2^16, and no sum can leave its lane.
+  void ExpectWeights() { weighs_ = true; }
+
   Factor Take(const std::byte* values, std::byte* packed) const;
   void Run(const std::byte* a, Factor& b, std::byte* out, Share rows,
            Share panels, std::byte* scratch) const;
@@ -47,6 +51,7 @@ class MatrixProduct {
   const Simd& simd_;
   ScalarType type_;
   bool is_transposed_;
+  bool weighs_ = false;
   int32_t b_zero_point_;
   ConvGeometry geometry_;
   Convolver convolver_;

@@ -83,6 +83,10 @@ std::optional<LaneRatios> MakeLaneRatios(const Requantization& stage,
       stage.method == RequantizeMethod::kArithFolded) {
     ratios.rounding = Rounding::kTiesToEven;
   }
+  ratios.only_shifts = ratios.rounding <= Rounding::kSigned &&
+                       stage.shifts.size() == 1 &&
+                       ratios.multiplier[0] == 1 << 30 &&
+                       ratios.right[0] < 28 && sums.max <= 1 << 30;
   return ratios;
 }
 

@@ -14,7 +14,8 @@ std::unique_ptr<HostKernel> MakeRotate(const Node& node, const Simd& simd) {
   const int64_t largest = block << (IsFloat(type) ? 0 : BitsOf(type));
   const std::optional<Epilogue> epilogue =
       MakeEpilogue(node, OneChannel(), {-largest, largest});
-  if (!epilogue) return nullptr;
+  const bool stays_wide = node.scalar() == ScalarType::kInt48;
+  if (!epilogue && !stays_wide) return nullptr;
   return Chunked(
       node,
       [=, &simd](const Chunk& chunk) {
@@ -26,6 +27,11 @@ std::unique_ptr<HostKernel> MakeRotate(const Node& node, const Simd& simd) {
           simd.widen(chunk.in, *element, chunk.count, zero_point, INT32_MAX,
                      chunk.lanes);
           simd.rotate(block, chunk.count, chunk.lanes);
+        }
+        if (stays_wide) {
+          std::copy_n(chunk.lanes, chunk.count,
+                      reinterpret_cast<int64_t*>(chunk.out));
+          return;
         }
         simd.store_run(*epilogue, chunk.lanes, chunk.count, chunk.out);
       },

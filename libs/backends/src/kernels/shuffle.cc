@@ -5,6 +5,7 @@
 #include <array>
 #include <numeric>
 #include <optional>
+#include <ranges>
 
 #include "kernels/copies.h"
 
@@ -95,6 +96,37 @@ std::unique_ptr<HostKernel> CopyStrided(std::vector<Axis> axes, int64_t first,
     blocks.push_back(
         {0, from, std::ssize(blocks) * runs.rows * runs.bytes, runs});
   return MakeCopies(std::move(blocks), simd);
+}
+
+// For a result whose last axis and another are a matrix of the operand.
+std::unique_ptr<HostKernel> TransposeStrided(std::vector<Axis> axes,
+                                             int64_t first, const Simd& simd) {
+  int64_t size = 1;
+  if (axes.back().stride == 1) {
+    size = axes.back().size;
+    axes.pop_back();
+  }
+  const int64_t along =
+      std::ranges::find(axes, size, &Axis::stride) - axes.begin();
+  if (4 % size != 0 || along + 1 >= std::ssize(axes) ||
+      std::min(axes[along].size, axes.back().size) * size < kBlock)
+    return nullptr;
+  std::vector<Axis> targets = axes;
+  int64_t bytes = size;
+  for (Axis& axis : std::views::reverse(targets))
+    axis.stride = std::exchange(bytes, bytes * axis.size);
+  const RunCopy runs{axes[along].size * size, axes.back().size,
+                     axes.back().stride, targets[along].stride};
+  if (bytes / runs.bytes / runs.rows > kMostBlocks) return nullptr;
+  for (std::vector<Axis>* both : {&axes, &targets}) {
+    both->pop_back();
+    both->erase(both->begin() + along);
+  }
+  std::vector<CopiedBlock> blocks;
+  const Ints to = OffsetsOf(targets, 0);
+  for (const int64_t from : OffsetsOf(axes, first))
+    blocks.push_back({0, from, to[blocks.size()], runs});
+  return MakeTransposes(std::move(blocks), size, simd);
 }
 
 std::optional<Movement> StridedMovement(const std::vector<Axis>& axes,
@@ -256,6 +288,7 @@ std::unique_ptr<HostKernel> MakeShuffle(const Node& node, const Simd& simd) {
   const auto [axes, first] = AxesOf(node);
   if (axes.back().stride == 1 && axes.back().size >= kLeastCopied)
     return CopyStrided(axes, first, simd);
+  if (auto kernel = TransposeStrided(axes, first, simd)) return kernel;
   std::optional<Movement> movement = StridedMovement(axes, first);
   return movement ? ShuffleKernel::Make(*std::move(movement), simd) : nullptr;
 }

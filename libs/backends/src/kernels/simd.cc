@@ -1,7 +1,7 @@
 #include "kernels/simd.h"
 
 #include <algorithm>
-#include <bit>
+#include <array>
 #include <cstring>
 #include <type_traits>
 
@@ -88,6 +88,7 @@ constexpr Simd kTable = {
     .look_up = LookUp,
     .shuffle = ShuffleBytes,
     .copy_runs = CopyRuns,
+    .transpose = Transpose,
     .interleave = Interleave,
     .quantize = Quantize,
     .dequantize = Dequantize,

@@ -22,6 +22,7 @@ enum class Rounding : uint8_t {
   kNone,    // The sums are only clamped.
   kRamp,    // As the next, after a ReLU whose results fill an int8.
   kLine,    // A FloatLine stands for one of the next two.
+  kShift,   // The one ratio is a power of two.
   kPlain,   // No left shift, and the sign of a sum does not matter.
   kSigned,  // No left shift.
   kGeneral,
@@ -47,6 +48,8 @@ struct LaneRatios {
   // Optional: FloatLines that give the same. Channels without one have NaN.
   std::vector<float> slope;
   std::vector<float> intercept;
+  // Whether `addend` and `right` alone give the same, with no overflow.
+  bool only_shifts = false;
 };
 
 // What happens to 32-bit sums on their way into a result.
@@ -163,6 +166,8 @@ struct TileInput {
   // All the rows lie at that stride, so the last group may start early.
   bool is_regular;
   int64_t plane_bytes;
+  // Sums of two planes stop at the ends of 32 bits.
+  bool saturates = false;
 };
 
 // Rows of input times a panel of weights, one or two vectors wide.
@@ -420,6 +425,9 @@ struct Simd {
                   int64_t rows, std::byte* out, int64_t out_stride);
 
   void (*copy_runs)(const RunCopy&, const std::byte* from, std::byte* to);
+  // Of elements with 1, 2 or 4 bytes. A row and a column have 16 bytes or more.
+  void (*transpose)(const RunCopy&, int64_t size, const std::byte* from,
+                    std::byte* to);
   // From two to four planes, `stride` bytes apart, to `count` pixels. An
   // element has 1, 2 or 4 bytes.
   void (*interleave)(const std::byte* planes, int64_t stride, int64_t channels,

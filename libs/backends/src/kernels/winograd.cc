@@ -8,7 +8,6 @@
 #include "kernels/filters.h"
 #include "kernels/kernels.h"
 #include "kernels/output_stage.h"
-#include "kernels/subnormals.h"
 
 namespace qmill {
 namespace {
@@ -101,7 +100,6 @@ class WinogradKernel : public HostKernel {
   }
 
   void Run(const KernelCall& call) const override {
-    const WithoutSubnormals flushing(is_float_);
     const auto [lines, panels] =
         ShareLinesOrPanels(tiles_.lines(), std::ssize(bias_) / panel_, call);
     const int64_t height = tiles_.window.rows.output();

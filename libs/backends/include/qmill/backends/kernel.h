@@ -31,6 +31,8 @@ class QMILL_API HostKernel {
   virtual int64_t max_parts() const { return 1; }
   // Must not allocate or throw.
   virtual void Run(const KernelCall& call) const = 0;
+  // Whether it may read the kTensorSlack bytes after an operand.
+  virtual bool reads_slack() const { return true; }
   // For profiles.
   virtual std::string name() const { return "vector loop"; }
 };

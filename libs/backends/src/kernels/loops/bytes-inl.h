@@ -77,6 +77,41 @@ void CopyRuns(const RunCopy& shared, const std::byte* from, std::byte* to) {
   }
 }
 
+// Squares at the edges overlap those before them.
+template <typename T>
+HWY_INLINE void TransposeAs(const RunCopy how, const std::byte* from,
+                            std::byte* to) {
+  const hn::Full128<T> d;
+  constexpr int kSide = 16 / sizeof(T);
+  const int64_t columns = how.bytes / sizeof(T);
+  for (int64_t c = 0; c < columns; c += kSide) {
+    const int64_t column = std::min(c, columns - kSide);
+    for (int64_t r = 0; r < how.rows; r += kSide) {
+      const int64_t row = std::min(r, how.rows - kSide);
+      hn::Vec128<T> x[kSide];
+      QMILL_UNROLL for (int i = 0; i < kSide; ++i) x[i] =
+          LoadBytes(d, from + (row + i) * how.from_stride + column * sizeof(T));
+      QMILL_UNROLL for (int round = 1; round < kSide; round *= 2) {
+        hn::Vec128<T> y[kSide];
+        QMILL_UNROLL for (int i = 0; i < kSide / 2; ++i) {
+          y[2 * i] = hn::InterleaveLower(d, x[i], x[i + kSide / 2]);
+          y[2 * i + 1] = hn::InterleaveUpper(d, x[i], x[i + kSide / 2]);
+        }
+        QMILL_UNROLL for (int i = 0; i < kSide; ++i) x[i] = y[i];
+      }
+      QMILL_UNROLL for (int i = 0; i < kSide; ++i)
+          StoreBytes(x[i], to + (column + i) * how.to_stride + row * sizeof(T));
+    }
+  }
+}
+
+void Transpose(const RunCopy& how, int64_t size, const std::byte* from,
+               std::byte* to) {
+  if (size == 1) return TransposeAs<uint8_t>(how, from, to);
+  if (size == 2) return TransposeAs<uint16_t>(how, from, to);
+  TransposeAs<uint32_t>(how, from, to);
+}
+
 template <typename T>
 HWY_INLINE void InterleaveAs(const std::byte* planes, int64_t stride,
                              int64_t channels, int64_t count, T* out) {

@@ -84,6 +84,26 @@ class Scaler<Mode> {
   FloatVector intercept_;
 };
 
+template <>
+class Scaler<Rounding::kShift> {
+ public:
+  HWY_INLINE Scaler() {}
+  HWY_INLINE Scaler(const LaneRatios& ratios, int64_t)
+      : addend_(hn::Set(I32(), ratios.addend[0][0][0] >> 30)),
+        less_(hn::Set(I32(),
+                      (ratios.addend[0][0][0] - ratios.addend[1][0][0]) >> 30)),
+        right_(hn::Set(I32(), ratios.right[0] + 2)) {}
+
+  HWY_INLINE IntVector Apply(IntVector x, IntVector) const {
+    return (x + addend_ - hn::And(hn::BroadcastSignBit(x), less_)) >> right_;
+  }
+
+ private:
+  IntVector addend_;
+  IntVector less_;
+  IntVector right_;
+};
+
 // Whether one or two vectors of channels all have their FloatLine.
 HWY_INLINE bool HaveLines(const LaneRatios& ratios, int64_t first,
                           int64_t second) {
@@ -373,6 +393,11 @@ void StoreTile(const Epilogue& epilogue, const Tile& tile) {
 
 void StoreRun(const Epilogue& epilogue, const void* sums, int64_t count,
               std::byte* out) {
+  if (epilogue.element == Element::kInt16 && epilogue.ratios.only_shifts) {
+    return StoreRunAs<int16_t, Rounding::kShift>(
+        epilogue, static_cast<const int32_t*>(sums), count,
+        reinterpret_cast<int16_t*>(out));
+  }
   VisitEpilogue(epilogue, HaveLines(epilogue.ratios, 0, 0),
                 [&]<typename T, Rounding Mode>() HWY_ATTR {
                   StoreRunAs<T, Mode>(epilogue,

@@ -142,9 +142,15 @@ HWY_NOINLINE void MultiplyBlocks(const PanelProduct& shared) {
     if (rows == 0) return;
     int32_t* const sums = held + stored * kSumLanes;
     for (int64_t i = 0; Split && i < rows * kSumLanes; i += kLanes) {
-      const IntVector high = hn::Load(I32(), sums + kGroupLanes + i);
-      hn::Store(hn::Load(I32(), sums + i) + hn::ShiftLeft<8>(high), I32(),
-                sums + i);
+      IntVector low = hn::Load(I32(), sums + i);
+      IntVector high = hn::Load(I32(), sums + kGroupLanes + i);
+      if (form.saturates) {
+        high =
+            hn::Clamp(high + hn::ShiftRight<8>(low), hn::Set(I32(), -(1 << 23)),
+                      hn::Set(I32(), (1 << 23) - 1));
+        low &= hn::Set(I32(), 0xFF);
+      }
+      hn::Store(low + hn::ShiftLeft<8>(high), I32(), sums + i);
     }
     sink.Store(sums, held_offsets + stored, rows);
     stored += rows;
@@ -240,25 +246,33 @@ void MultiplyTiles(const PanelProduct& product) {
 void StagePlanes(const Staging& shared, const std::byte* image,
                  int64_t first_row, int64_t count, std::byte* band) {
   const Staging staging = shared;
-  const hn::Rebind<uint8_t, I16> half;
+  const hn::Half<U8> half;
   const auto zero_point = hn::Set(I16(), staging.zero_point);
-  const int64_t row_bytes =
-      staging.leading + staging.row_elements + staging.trailing;
-  for (int64_t y = first_row; y < first_row + count; ++y, band += row_bytes) {
+  // The even bytes of a vector, and then the odd ones.
+  static constexpr auto kEvensFirst = [] {
+    std::array<uint8_t, kVectorBytes> order{};
+    for (int i = 0; i < kVectorBytes; ++i) order[i] = 2 * i % 64 + i / 32;
+    return order;
+  }();
+  const auto evens_first = hn::LoadU(U8(), kEvensFirst.data());
+  const auto put = [&](hn::Vec<I16> x, std::byte* to) HWY_ATTR {
+    auto bytes = hn::BitCast(U8(), x);
+    asm("vpermb %0, %1, %0" : "+v"(bytes.raw) : "v"(evens_first.raw));
+    StoreBytes(hn::LowerHalf(half, bytes), to);
+    StoreBytes(hn::UpperHalf(half, bytes), to + staging.plane_bytes);
+  };
+  const auto pad = [&](int64_t elements) HWY_ATTR {
+    for (int64_t i = 0; i < elements; i += 2 * kLanes)
+      put(hn::Zero(I16()), band + i);
+    band += elements;
+  };
+  for (int64_t y = first_row; y < first_row + count; ++y) {
     const int16_t* const from = RowOf<int16_t>(staging, image, y);
-    const auto stage = [&](std::byte* plane, auto byte_of) HWY_ATTR {
-      StageRow<2 * kLanes>(
-          staging, staging.row_elements, hn::Zero(U8()),
-          reinterpret_cast<uint8_t*>(plane),
-          [&](int64_t i, uint8_t* to) HWY_ATTR {
-            const auto x = byte_of(hn::LoadU(I16(), from + i) - zero_point);
-            hn::StoreU(hn::Vec256<uint8_t>{_mm512_cvtepi16_epi8(x.raw)}, half,
-                       to);
-          });
-    };
-    stage(band, [](auto x) HWY_ATTR { return x; });
-    stage(band + staging.plane_bytes,
-          [](auto x) HWY_ATTR { return hn::ShiftRight<8>(x); });
+    pad(staging.leading);
+    for (int64_t i = 0; i < staging.row_elements; i += 2 * kLanes)
+      put(hn::LoadU(I16(), from + i) - zero_point, band + i);
+    band += staging.row_elements;
+    pad(staging.trailing);
   }
 }
 #endif

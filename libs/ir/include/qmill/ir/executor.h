@@ -24,6 +24,8 @@ class QMILL_API Executor {
   absl::Status Run(absl::Span<const Tensor> inputs) { return Run(inputs, {}); }
   // Valid until the next run; Clone() what you keep longer.
   virtual absl::Span<const Tensor> outputs() const = 0;
+  // Whether a run may read the kTensorSlack bytes after that input.
+  virtual bool ReadsSlack(int64_t /*input*/) const { return true; }
 };
 
 using ExecutorFactory =

@@ -30,6 +30,9 @@ struct Buffer {
   // elements it is borrowed, and read by each run until the input is set again.
   // Else it is copied at once.
   int64_t readable_bytes = 0;
+  // Whether it may be borrowed without those bytes too, if no kernel reads
+  // them.
+  bool outlasts_runs = false;
 };
 
 // Runs a model again and again, for one thread at a time. It keeps the model

@@ -1,5 +1,5 @@
-#ifndef QMILL_BACKENDS_KERNELS_SUBNORMALS_H_
-#define QMILL_BACKENDS_KERNELS_SUBNORMALS_H_
+#ifndef QMILL_BACKENDS_SUBNORMALS_H_
+#define QMILL_BACKENDS_SUBNORMALS_H_
 
 #if defined(__x86_64__)
 #include <xmmintrin.h>
@@ -33,4 +33,4 @@ class WithoutSubnormals {
 
 }  // namespace qmill
 
-#endif  // QMILL_BACKENDS_KERNELS_SUBNORMALS_H_
+#endif  // QMILL_BACKENDS_SUBNORMALS_H_
