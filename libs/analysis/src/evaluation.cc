@@ -9,7 +9,6 @@
 #include "internal/packing.h"
 #include "internal/stream.h"
 #include "qmill/ir/facets.h"
-#include "qmill/ir/rewriter.h"
 
 namespace qmill {
 namespace {
@@ -25,22 +24,36 @@ absl::Status CheckComparable(const Graph& a, const Graph& b) {
   return absl::OkStatus();
 }
 
+// What gives that element of the graph's result, past views and conversions.
+const Node& LastLayer(const Graph& graph, int64_t element) {
+  for (const Node* node = &graph.result();;) {
+    int64_t operand = 0;
+    if (node->Is(Structure::kRegion)) {
+      const Node& inner = LastLayer(node->graph(), std::exchange(element, 0));
+      const auto& inputs = node->graph().inputs();
+      operand = std::ranges::find(inputs, &inner) - inputs.begin();
+      if (operand == std::ssize(inputs)) return inner;
+    } else if (node->Is(Structure::kTuple)) {
+      operand = std::exchange(element, 0);
+    } else if (node->Is(Structure::kTupleItem)) {
+      element = node->Int("index");
+    } else if (!node->op().Has(kView) && !node->op().Has(kConverts)) {
+      return *node;
+    }
+    node = &node->operand(operand);
+  }
+}
+
 // A vector for each sample, from a layer or a softmax. An embedding has been
 // through a norm, a pool or the like since.
 bool GivesClassScores(const Graph& graph) {
-  const absl::StatusOr<Graph> flat = InlineRegions(graph);
-  if (!flat.ok() || graph.output_types().empty()) return false;
+  if (graph.output_types().empty()) return false;
   const Shape& shape = graph.output_types()[0].shape;
   const auto is_long = [](int64_t size) { return size > 1; };
   if (std::count_if(shape.begin() + (shape.size() > 1), shape.end(), is_long) !=
       1)
     return false;
-  const Node* node = &flat->result();
-  while (!node->operands().empty() &&
-         (node->Is(Structure::kTuple) || node->op().Has(kView) ||
-          node->op().Has(kConverts))) {
-    node = &node->operand(0);
-  }
+  const Node* node = &LastLayer(graph, 0);
   return node->op().Find<CountMacs>() != nullptr || node->Is("softmax") ||
          node->Is("log_softmax");
 }

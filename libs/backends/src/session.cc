@@ -32,11 +32,14 @@ class Session : public Executor {
       if (shared.type() != input->tensor()) shared = Tensor(input->tensor());
       updated_[input] = shared;
     }
+    views_.resize(graph.nodes().size());
+    steps_.reserve(schedule.steps.size());
     for (const PlannedStep& step : schedule.steps) AddStep(step, threads);
     scratch_stride_ = (scratch_stride_ + kTensorSlack + 63) / 64 * 64;
     scratch_ = Bytes(scratch_stride_ *
                      (parts_.empty() ? 0 : std::ranges::max(parts_)));
-    AddViews(graph.result(), outputs_);
+    outputs_ = ViewsOf(graph.result());
+    views_ = decltype(views_)();
     FindReaders();
   }
 
@@ -154,9 +157,11 @@ class Session : public Executor {
           return each->op().Find<FilterTaps>() != nullptr &&
                  IsFloat(each->scalar());
         });
-    AddViews(node, step.outputs);
-    for (const Node* operand : planned.operands)
-      AddViews(*operand, step.inputs);
+    step.outputs = ViewsOf(node);
+    for (const Node* operand : planned.operands) {
+      const std::vector<Tensor>& views = ViewsOf(*operand);
+      step.inputs.insert(step.inputs.end(), views.begin(), views.end());
+    }
     for (const auto& inner : program_->nested(node)) {
       UpdatedInputs own;
       step.nested.push_back(std::make_unique<Session>(
@@ -173,16 +178,21 @@ class Session : public Executor {
     }
   }
 
-  void AddViews(const Node& node, std::vector<Tensor>& views) const {
+  const std::vector<Tensor>& ViewsOf(const Node& node) {
+    std::vector<Tensor>& views = views_[node.index()];
     const std::vector<TensorPlace>& places =
         schedule_.memory.places[node.index()];
-    for (size_t e = 0; e < places.size(); ++e) {
+    for (size_t e = views.size(); e < places.size(); ++e) {
       const Tensor& base = places[e].constant != nullptr ? *places[e].constant
                            : places[e].updated != nullptr
                                ? updated_.at(places[e].updated)
                                : arena_;
-      views.push_back(base.View(node.type().elements()[e], places[e].offset));
+      const TensorType& type = node.type().elements()[e];
+      views.push_back(places[e].constant != nullptr && base.type() == type
+                          ? base
+                          : base.View(type, places[e].offset));
     }
+    return views;
   }
 
   void FindReaders() {
@@ -250,6 +260,8 @@ class Session : public Executor {
   std::map<const Node*, Tensor> updated_;
   Tensor scratch_;
   int64_t scratch_stride_ = 0;
+  // By node index, while the steps are made.
+  std::vector<std::vector<Tensor>> views_;
   std::vector<Step> steps_;
   Ints parts_;  // By step; 0 if it has no kernel.
   std::vector<Input> inputs_;

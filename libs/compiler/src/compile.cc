@@ -62,7 +62,7 @@ absl::StatusOr<Pipeline> LoadPipeline(const CompileOptions& options,
 // one with pre-processing or another batch size does not.
 struct Comparable {
   Graph exact;
-  Graph compiled = exact.Clone();
+  Graph compiled = exact.Snapshot();
   bool follows = true;
   bool is_first = true;
 
@@ -72,10 +72,10 @@ struct Comparable {
               (!IsQuantized(compiled) ||
                std::ranges::equal(now.inputs(), compiled.inputs(), {},
                                   &Node::type, &Node::type));
-    if (follows) compiled = now.Clone();
+    if (follows) compiled = now.Snapshot();
     // The first pass simplifies, which makes the reference faster to run.
     if (std::exchange(is_first, false) && follows && !IsQuantized(now))
-      exact = now.Clone();
+      exact = now.Snapshot();
   }
 
   // Enough to tell a ruined model from a sound one, in a small part of the
@@ -159,7 +159,7 @@ class Compiler {
     made_.source_weight_bytes = CountGraph(graph).weight_bytes;
     std::optional<Comparable> pair;
     if (data_ != nullptr && data_->size() > 0 && !IsQuantized(graph))
-      pair.emplace(Comparable{graph.Clone()});
+      pair.emplace(Comparable{graph.Snapshot()});
 
     PassContext context = Context(data_.get());
     bool has_judged = false;

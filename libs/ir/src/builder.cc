@@ -1,7 +1,8 @@
 #include "qmill/ir/builder.h"
 
+#include <memory_resource>
+#include <ranges>
 #include <unordered_map>
-#include <unordered_set>
 #include <utility>
 
 #include "qmill/ir/registry.h"
@@ -44,34 +45,77 @@ Attributes MeaningOf(const Node& node) {
 // Abseil's hash tables would be left corrupt if memory ran out as they grew.
 class GraphBuilder::Names {
  public:
-  void Reserve(const std::string& name) { reserved_.insert(name); }
+  void Reserve(const std::string& name) {
+    is_used_.try_emplace(Key(name), false);
+  }
 
   std::string Claim(const std::string& wish, const std::string& fallback) {
-    if (!wish.empty() && used_.insert(wish).second) return wish;
+    if (!wish.empty() && !std::exchange(is_used_[Key(wish)], true)) return wish;
     const std::string& stem = wish.empty() ? fallback : wish;
     int64_t& suffix = suffixes_[stem];
     while (true) {
       std::string name = absl::StrCat(stem, "_", ++suffix);
-      if (!reserved_.contains(name) && used_.insert(name).second) return name;
+      if (is_used_.try_emplace(Key(name), true).second) return name;
     }
   }
 
  private:
-  std::unordered_set<std::string> used_;
-  std::unordered_set<std::string> reserved_;
+  using Key = std::pmr::string;
+
+  // Freeing the names one by one would take longer than finding them.
+  std::pmr::monotonic_buffer_resource memory_;
+  // False for one that is only reserved.
+  std::pmr::unordered_map<Key, bool> is_used_{&memory_};
   std::unordered_map<std::string, int64_t> suffixes_;
 };
 
 GraphBuilder::GraphBuilder(const Registry& registry)
     : graph_(registry), names_(std::make_unique<Names>()) {}
 
-GraphBuilder::~GraphBuilder() = default;
+GraphBuilder::~GraphBuilder() {
+  for (OldLabel& old : std::views::reverse(old_labels_)) {
+    old.node->spec_.name = std::move(old.name);
+    old.node->spec_.annotations = std::move(old.annotations);
+  }
+}
+
+bool GraphBuilder::Borrow(const Node& node) {
+  if (lender_ == nullptr) return false;
+  graph_.Append(lender_->storage_[borrowed_++]);
+  if (node.constant() != nullptr) constant_bytes_ += node.tensor().bytes();
+  return true;
+}
+
+void GraphBuilder::StopBorrowing() {
+  if (lender_ == nullptr) return;
+  for (const Node* node : std::exchange(lender_, nullptr)->nodes()) {
+    if (node->index() < size()) {
+      names_->Claim(node->name(), node->spec_.op);
+    } else {
+      names_->Reserve(node->name());
+    }
+  }
+}
+
+void GraphBuilder::DropAttributes(const Node& node) {
+  if (graph_.Owns(&node) && node.index() >= borrowed_)
+    graph_.storage_[node.index()]->spec_.attributes.clear();
+}
+
+NodeSpec& GraphBuilder::SpecToLabel(const Node& node) {
+  StopBorrowing();
+  Node& own = *graph_.storage_[node.index()];
+  if (node.index() < borrowed_)
+    old_labels_.push_back({&own, node.name(), node.spec_.annotations});
+  return own.spec_;
+}
 
 NodeOr GraphBuilder::Add(NodeSpec spec) {
   QMILL_REQUIRE(size() < kMaxBuiltNodes,
                 "the graph has grown over the limit of ", kMaxBuiltNodes,
                 " nodes");
-  std::unique_ptr<Node> node(new Node());
+  StopBorrowing();
+  auto node = std::make_shared<Node>(Node());
   QMILL_ASSIGN_OR_RETURN(node->op_, registry().FindOp(spec.op));
   for (const Node* operand : spec.operands) {
     QMILL_REQUIRE(graph_.Owns(operand), spec.op,
@@ -218,7 +262,7 @@ void GraphBuilder::ReserveName(const std::string& name) {
 void GraphBuilder::Label(const Node& node, const std::string& name,
                          Attributes annotations) {
   if (!graph_.Owns(&node)) return;
-  NodeSpec& spec = graph_.storage_[node.index()]->spec_;
+  NodeSpec& spec = SpecToLabel(node);
   if (name != spec.name) spec.name = names_->Claim(name, spec.op);
   std::erase_if(annotations, IsOnMeaning);
   annotations.merge(MeaningOf(node));
@@ -227,8 +271,8 @@ void GraphBuilder::Label(const Node& node, const std::string& name,
 
 void GraphBuilder::TakeOver(const Node& node, const Node& replaced) {
   if (!graph_.Owns(&node) || !graph_.Owns(&replaced)) return;
-  NodeSpec& heir = graph_.storage_[node.index()]->spec_;
-  NodeSpec& old = graph_.storage_[replaced.index()]->spec_;
+  NodeSpec& heir = SpecToLabel(node);
+  NodeSpec& old = SpecToLabel(replaced);
   std::swap(heir.name, old.name);
   for (const auto& note : old.annotations) {
     if (IsOnMeaning(note)) continue;
@@ -248,6 +292,7 @@ absl::StatusOr<Graph> GraphBuilder::Finish(
   graph_.output_names_ = std::move(output_names);
   names_ = std::make_unique<Names>();
   constant_bytes_ = 0;
+  old_labels_.clear();
   return std::exchange(graph_, Graph(registry()));
 }
 

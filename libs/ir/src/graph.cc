@@ -1,15 +1,17 @@
 #include "qmill/ir/graph.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "qmill/ir/registry.h"
 
 namespace qmill {
 
-const Node* Graph::Append(std::unique_ptr<Node> node) {
-  node->index_ = std::ssize(nodes_);
+const Node* Graph::Append(std::shared_ptr<Node> node) {
+  // One that is shared is in its place already, and other threads may read it.
+  if (node->index_ != std::ssize(nodes_)) node->index_ = std::ssize(nodes_);
   nodes_.push_back(node.get());
-  if (node->Is("placeholder")) inputs_.push_back(node.get());
+  if (node->Is(Structure::kPlaceholder)) inputs_.push_back(node.get());
   storage_.push_back(std::move(node));
   return nodes_.back();
 }
@@ -17,7 +19,7 @@ const Node* Graph::Append(std::unique_ptr<Node> node) {
 Graph Graph::Clone() const {
   Graph copy(*registry_);
   for (const Node* node : nodes_) {
-    auto clone = std::make_unique<Node>(*node);
+    auto clone = std::make_shared<Node>(*node);
     for (const Node*& operand : clone->spec_.operands) {
       operand = copy.nodes_[operand->index()];
     }
@@ -28,6 +30,8 @@ Graph Graph::Clone() const {
   copy.history_ = history_;
   return copy;
 }
+
+Graph Graph::Snapshot() const { return *this; }
 
 absl::StatusOr<Graph> Graph::CloneFor(const Registry& registry) const {
   Graph copy = Clone();
@@ -73,13 +77,27 @@ bool Graph::RemoveDeadNodes() {
       live[operand->index()] = true;
     }
   }
-  auto all = std::exchange(storage_, {});
+  const auto first_dead = std::ranges::find(live, false) - live.begin();
+  if (first_dead == std::ssize(live)) return false;
+  // A snapshot keeps its own of the nodes that are about to move.
+  std::vector<std::shared_ptr<Node>> all = storage_;
+  for (size_t i = first_dead; i < all.size(); ++i) {
+    if (live[i] && all[i].use_count() > 2)
+      all[i] = std::make_shared<Node>(*all[i]);
+  }
+  for (size_t i = first_dead; i < all.size(); ++i) {
+    if (!live[i]) continue;
+    for (const Node*& operand : all[i]->spec_.operands)
+      operand = all[operand->index()].get();
+  }
+  result_ = all[result_->index()].get();
+  storage_.clear();
   nodes_.clear();
   inputs_.clear();
   for (size_t i = 0; i < all.size(); ++i) {
     if (live[i]) Append(std::move(all[i]));
   }
-  return nodes_.size() != all.size();
+  return true;
 }
 
 void WalkNodes(const Graph& graph,

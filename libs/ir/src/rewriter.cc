@@ -40,22 +40,28 @@ absl::StatusOr<bool> TransformNestedGraphs(
 
 absl::StatusOr<bool> Rewriter::Apply(Graph& graph, const Pattern& pattern) {
   Rewriter rewriter(graph.registry());
-  for (const Node* node : graph.nodes()) rewriter.ReserveName(node->name());
+  rewriter.lender_ = &graph;
   const std::vector<int> uses = CountUses(graph);
   std::vector<const Node*> mapped(graph.nodes().size());
   bool changed = false;
   for (const Node* old : graph.nodes()) {
-    NodeSpec spec = old->spec();
-    for (const Node*& operand : spec.operands) {
-      operand = mapped[operand->index()];
-    }
-    QMILL_ASSIGN_OR_RETURN(const bool nested_changed,
-                           TransformNestedGraphs(spec, [&](Graph& nested) {
-                             return Apply(nested, pattern);
-                           }));
     rewriter.absorbed_ = old->sources();
-    rewriter.SetSources(old->sources());
-    const NodeOr copy = rewriter.Add(std::move(spec));
+    rewriter.sources_ = old->sources();
+    NodeOr copy = old;
+    bool nested_changed = false;
+    // A replacement that is an earlier node adds nothing, but ends the loan.
+    if (changed) rewriter.StopBorrowing();
+    if (!old->spec().graphs.empty() || !rewriter.Borrow(*old)) {
+      NodeSpec spec = old->spec();
+      for (const Node*& operand : spec.operands)
+        operand = mapped[operand->index()];
+      QMILL_ASSIGN_OR_RETURN(nested_changed,
+                             TransformNestedGraphs(spec, [&](Graph& nested) {
+                               return Apply(nested, pattern);
+                             }));
+      if (nested_changed || !rewriter.Borrow(*old))
+        copy = rewriter.Add(std::move(spec));
+    }
     const NodeOr replacement = copy.ok() ? pattern(**copy, rewriter) : copy;
     if (!replacement.ok()) {
       return InContext(replacement.status(), old->Describe());
@@ -88,6 +94,8 @@ void Rewriter::Absorb(const Node& node) {
   absorbed_ = std::move(merged);
   SetSources(absorbed_);
 }
+
+void Rewriter::Discard(const Node& node) { DropAttributes(node); }
 
 NodeSpec Rewriter::Like(const Node& node) {
   NodeSpec spec = node.spec();

@@ -94,10 +94,16 @@ void ForEachChannelRun(const TensorType& type, Visitor visit) {
 
 }  // namespace
 
+Tensor::Tensor() {
+  static const auto* const kEmpty = new Tensor(TensorType{.shape = {0}});
+  *this = *kEmpty;
+}
+
 Tensor::Tensor(TensorType type)
-    : type_(std::move(type)), size_(type_.elements()) {
+    : type_(std::make_shared<const SizedType>(SizedType{std::move(type)})) {
   // Pages of a large one then cost nothing until they are written.
-  void* const block = std::calloc(type_.bytes() + kTensorSlack + kAlignment, 1);
+  void* const block =
+      std::calloc(type_->type.bytes() + kTensorSlack + kAlignment, 1);
   if (block == nullptr) throw std::bad_alloc();
   const size_t gap = -reinterpret_cast<uintptr_t>(block) % kAlignment;
   data_.reset(static_cast<std::byte*>(block) + gap,
@@ -105,7 +111,8 @@ Tensor::Tensor(TensorType type)
 }
 
 Tensor::Tensor(TensorType type, std::shared_ptr<std::byte> data)
-    : type_(std::move(type)), size_(type_.elements()), data_(std::move(data)) {}
+    : type_(std::make_shared<const SizedType>(SizedType{std::move(type)})),
+      data_(std::move(data)) {}
 
 Tensor Tensor::Borrow(TensorType type, const void* data) {
   auto* bytes = static_cast<std::byte*>(const_cast<void*>(data));
@@ -134,7 +141,7 @@ absl::StatusOr<Tensor> Tensor::MapFile(const std::filesystem::path& path) {
 void Tensor::Evict() const {
   if (std::get_deleter<Unmap>(data_) == nullptr) return;
   const size_t within = reinterpret_cast<uintptr_t>(data()) % getpagesize();
-  madvise(data_.get() - within, within + type_.bytes(), MADV_DONTNEED);
+  madvise(data_.get() - within, within + type_->type.bytes(), MADV_DONTNEED);
 }
 
 Tensor Tensor::FromFloats(TensorType type, absl::Span<const float> values) {
@@ -176,18 +183,18 @@ Tensor Tensor::FromReal(TensorType type, absl::Span<const float> values) {
 }
 
 std::vector<float> Tensor::ToFloats() const {
-  std::vector<float> values(size_);
+  std::vector<float> values(size());
   VisitStorage(scalar(), [&]<typename T>(T) {
-    std::transform(data<T>(), data<T>() + size_, values.begin(),
+    std::transform(data<T>(), data<T>() + size(), values.begin(),
                    [](T value) { return static_cast<float>(value); });
   });
   return values;
 }
 
 Ints Tensor::ToInts() const {
-  Ints values(size_);
+  Ints values(size());
   VisitStorage(scalar(), [&]<typename T>(T) {
-    std::transform(data<T>(), data<T>() + size_, values.begin(), [](T value) {
+    std::transform(data<T>(), data<T>() + size(), values.begin(), [](T value) {
       if constexpr (std::is_integral_v<T>) {
         return int64_t{value};
       } else {
@@ -199,11 +206,11 @@ Ints Tensor::ToInts() const {
 }
 
 std::vector<float> Tensor::Real() const {
-  const Quantization& q = type_.quantization;
+  const Quantization& q = type().quantization;
   if (q.empty()) return ToFloats();
   const Ints stored = ToInts();
-  std::vector<float> values(size_);
-  ForEachChannelRun(type_, [&](int64_t first, int64_t count, int64_t channel) {
+  std::vector<float> values(size());
+  ForEachChannelRun(type(), [&](int64_t first, int64_t count, int64_t channel) {
     for (int64_t i = first; i < first + count; ++i) {
       values[i] =
           DequantizeValue(stored[i], q.scale(channel), q.zero_point(channel));
@@ -224,7 +231,7 @@ void Tensor::Assign(const Tensor& other) {
   if (other.scalar() == scalar()) {
     if (other.data() == data()) return;
     std::memmove(mutable_data(), other.data(),
-                 std::min(size_, other.size_) * SizeOf(scalar()));
+                 std::min(size(), other.size()) * SizeOf(scalar()));
   } else if (IsFloat(other.scalar())) {
     AssignFloats(other.ToFloats());
   } else {
@@ -233,21 +240,20 @@ void Tensor::Assign(const Tensor& other) {
 }
 
 Tensor Tensor::Clone() const {
-  Tensor copy(type_);
+  Tensor copy(type());
   copy.Assign(*this);
   return copy;
 }
 
 Tensor Tensor::View(TensorType type, int64_t byte_offset) const {
   Tensor view = *this;
-  view.size_ = type.elements();
-  view.type_ = std::move(type);
+  view.type_ = std::make_shared<const SizedType>(SizedType{std::move(type)});
   view.data_ = std::shared_ptr<std::byte>(data_, data_.get() + byte_offset);
   return view;
 }
 
 bool Tensor::operator==(const Tensor& other) const {
-  return type_ == other.type_ && bytes() == other.bytes();
+  return type() == other.type() && bytes() == other.bytes();
 }
 
 }  // namespace qmill

@@ -1,6 +1,7 @@
 #include "verifier.h"
 
 #include <array>
+#include <memory_resource>
 #include <unordered_set>
 
 #include "absl/strings/str_join.h"
@@ -70,7 +71,9 @@ absl::Status VerifyAtDepth(const Graph& graph, int depth) {
   QMILL_REQUIRE(depth <= kMaxNesting, "graphs nest more than ", kMaxNesting,
                 " deep");
   QMILL_REQUIRE(!graph.nodes().empty(), "the graph is empty");
-  std::unordered_set<std::string_view> names;
+  std::pmr::monotonic_buffer_resource memory;
+  std::pmr::unordered_set<std::string_view> names(graph.nodes().size(),
+                                                  &memory);
   for (const Node* node : graph.nodes()) {
     QMILL_REQUIRE(names.insert(node->name()).second, "two nodes are named '",
                   node->name(), "'");

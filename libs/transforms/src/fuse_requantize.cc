@@ -32,6 +32,9 @@ NodeOr Fuse(const Node& node, Rewriter& rewriter) {
   NodeSpec spec = Rewriter::Like(producer);
   spec.annotations = producer.spec().annotations;
   stage.AttachTo(spec);
+  // They would stay until the sweep ends, at the peak of a compile's memory.
+  rewriter.Discard(producer);
+  rewriter.Discard(node);
   return rewriter.Add(std::move(spec));
 }
 

@@ -99,6 +99,7 @@ ConvolutionKernel::ConvolutionKernel(const Node& node, const Filters& filters,
   }
   packed_ = shared.Of(weights, std::move(layout),
                       [&] { return Pack(filters, recast, convolver_); });
+  convolver_.ForgetSlots();
   weights.Evict();
 }
 

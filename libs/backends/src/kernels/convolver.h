@@ -39,6 +39,8 @@ class Convolver {
 
   Packing packing() const { return packing_; }
   const ConvGeometry& geometry() const { return geometry_; }
+  // After the last Pack: frees what only that and Layout need.
+  void ForgetSlots() { slots_ = std::vector<int32_t>(); }
   // After Plan: equal for two convolvers that pack alike.
   Ints Layout() const;
 

@@ -53,6 +53,11 @@ std::optional<LaneRatios> MakeLaneRatios(const Requantization& stage,
                                          const Ints& channels,
                                          IntegerRange sums) {
   LaneRatios ratios{Rounding::kPlain};
+  for (auto* lanes : {&ratios.left, &ratios.multiplier, &ratios.right})
+    lanes->reserve(channels.size());
+  for (auto& by_parity : ratios.addend) {
+    for (auto& lanes : by_parity) lanes.reserve(channels.size() / 2);
+  }
   for (const int64_t channel : channels) {
     int64_t multiplier =
         stage.multipliers[stage.shifts.size() > 1 ? channel : 0];

@@ -159,6 +159,8 @@ Recast Recast::Of(const ConvGeometry& layer, int64_t line, ScalarType input,
   const bool may_spread =
       !filters.is_float() || (layer.groups == 1 && !layer.is_pointwise());
   for (int64_t fold = 1; fold <= kLargestFold && line % fold == 0; fold *= 2) {
+    // The weights would grow for a handful of pixels.
+    if (fold > 1 && layer.pixels() < kTileSide * fold / 2) break;
     if (layer.is_depthwise() && layer.window.columns.stride == 1 && fold > 1)
       forms.push_back(Folded(trimmed, fold));
     const Recast spread = Spread(trimmed, fold);

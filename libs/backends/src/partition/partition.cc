@@ -169,8 +169,9 @@ absl::StatusOr<bool> Partition(Graph& graph, const Options& options,
   if (options.Bool("strict")) {
     QMILL_RETURN_IF_ERROR(RefuseFallbacks(flat, backends.front().def->name));
   }
-  QMILL_ASSIGN_OR_RETURN(
-      graph, BuildRegions(flat, ScheduleStages(flat, backends), backends));
+  const Ints stages = ScheduleStages(flat, backends);
+  QMILL_ASSIGN_OR_RETURN(graph,
+                         BuildRegions(std::move(flat), stages, backends));
   return true;
 }
 

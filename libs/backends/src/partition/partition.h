@@ -36,7 +36,7 @@ Ints ScheduleStages(const Graph& graph, const Backends& backends);
 
 // Converts boundary layouts, and makes a region of each run of stages on one
 // backend.
-absl::StatusOr<Graph> BuildRegions(const Graph& graph, const Ints& stages,
+absl::StatusOr<Graph> BuildRegions(Graph graph, const Ints& stages,
                                    const Backends& backends);
 
 }  // namespace qmill

@@ -239,10 +239,12 @@ class RegionBuilder {
 
 }  // namespace
 
-absl::StatusOr<Graph> BuildRegions(const Graph& graph, const Ints& stages,
+absl::StatusOr<Graph> BuildRegions(Graph graph, const Ints& stages,
                                    const Backends& backends) {
-  QMILL_ASSIGN_OR_RETURN(const StagedGraph staged,
-                         BoundaryConverter(graph, stages, backends).Run());
+  // The graph is freed before the regions are built.
+  QMILL_ASSIGN_OR_RETURN(
+      const StagedGraph staged,
+      BoundaryConverter(Graph(std::move(graph)), stages, backends).Run());
   return RegionBuilder(staged.graph, backends).Run(GroupStages(staged));
 }
 

@@ -84,8 +84,26 @@ class QMILL_API GraphBuilder {
                                std::vector<std::string> output_names = {});
 
  private:
+  friend class Rewriter;
   class Names;
 
+  // What a borrowed node was called and noted with before.
+  struct OldLabel {
+    Node* node;
+    std::string name;
+    Attributes annotations;
+  };
+
+  // Until anything is added, the nodes of a lender can serve in order as they
+  // are. They get their labels back, unless the graph is finished.
+  bool Borrow(const Node& node);
+  void StopBorrowing();
+  void DropAttributes(const Node& node);
+  NodeSpec& SpecToLabel(const Node& node);
+
+  const Graph* lender_ = nullptr;
+  int64_t borrowed_ = 0;
+  std::vector<OldLabel> old_labels_;
   Graph graph_;
   std::vector<std::string> sources_;
   std::unique_ptr<Names> names_;

@@ -111,6 +111,10 @@ class QMILL_API Graph {
 
   // Shares constants and nested graphs with the original.
   Graph Clone() const;
+  // Shares the nodes too, and so takes next to no memory. It goes on computing
+  // the same, but may see the names, notes and backends that the original's
+  // nodes are later given.
+  Graph Snapshot() const;
   // A copy whose operators are those of the same names in another registry.
   absl::StatusOr<Graph> CloneFor(const Registry& registry) const;
 
@@ -142,11 +146,12 @@ class QMILL_API Graph {
  private:
   friend class GraphBuilder;
 
+  Graph(const Graph&) = default;
   explicit Graph(const Registry& registry) : registry_(&registry) {}
-  const Node* Append(std::unique_ptr<Node> node);
+  const Node* Append(std::shared_ptr<Node> node);
 
   const Registry* registry_;
-  std::vector<std::unique_ptr<Node>> storage_;
+  std::vector<std::shared_ptr<Node>> storage_;
   std::vector<const Node*> nodes_;
   std::vector<const Node*> inputs_;
   const Node* result_ = nullptr;

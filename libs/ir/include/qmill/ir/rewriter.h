@@ -21,13 +21,15 @@ class QMILL_API Rewriter : public GraphBuilder {
 
   // Applies `pattern` to each node in order, nested graphs first, and drops
   // what that leaves dead. Returns whether it matched. An error leaves the
-  // graph as it was.
+  // graph as it was. No node is copied until the pattern adds or replaces one.
   static absl::StatusOr<bool> Apply(Graph& graph, const Pattern& pattern);
 
   // Whether the node in hand is all that reads `operand`.
   bool HasOneUse(const Node& operand) const;
   // Lets the nodes that follow remember the source names of `node` too.
   void Absorb(const Node& node);
+  // Frees the attributes of a node that nothing will read again.
+  void Discard(const Node& node);
   // The spec of `node` without its name, its sources, and its annotations other
   // than those on its meaning.
   static NodeSpec Like(const Node& node);

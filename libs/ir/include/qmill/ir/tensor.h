@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "qmill/ir/type.h"
@@ -19,10 +20,22 @@ inline constexpr int64_t kTensorSlack = 64;
 // handing it on, and Clone() one that you want to change.
 class QMILL_API Tensor {
  public:
-  Tensor() : Tensor(TensorType{.shape = {0}}) {}
+  Tensor();
   // Zeros. `type` must pass Validate(). Like a standard container, a tensor
   // throws std::bad_alloc if memory runs out.
   explicit Tensor(TensorType type);
+
+  Tensor(const Tensor&) = default;
+  Tensor& operator=(const Tensor&) = default;
+  // What is left has no data, but still a type.
+  Tensor(Tensor&& other) noexcept
+      // NOLINTNEXTLINE(performance-move-constructor-init)
+      : type_(other.type_), data_(std::move(other.data_)) {}
+  Tensor& operator=(Tensor&& other) noexcept {
+    type_ = other.type_;
+    data_ = std::move(other.data_);
+    return *this;
+  }
 
   // These store each value as a cast would, saturating floats into integers.
   // They ignore the type's scale. Missing values are 0.
@@ -42,10 +55,10 @@ class QMILL_API Tensor {
   // written, and have no slack after them.
   static absl::StatusOr<Tensor> MapFile(const std::filesystem::path& path);
 
-  const TensorType& type() const { return type_; }
-  ScalarType scalar() const { return type_.scalar; }
-  const Shape& shape() const { return type_.shape; }
-  int64_t size() const { return size_; }
+  const TensorType& type() const { return type_->type; }
+  ScalarType scalar() const { return type().scalar; }
+  const Shape& shape() const { return type().shape; }
+  int64_t size() const { return type_->elements; }
 
   // T must be as large as SizeOf(scalar()), or a byte.
   template <typename T = std::byte>
@@ -57,7 +70,7 @@ class QMILL_API Tensor {
     return reinterpret_cast<T*>(data_.get());
   }
   absl::string_view bytes() const {
-    return {data<char>(), static_cast<size_t>(type_.bytes())};
+    return {data<char>(), static_cast<size_t>(type().bytes())};
   }
 
   // The stored numbers, ignoring any scale.
@@ -81,10 +94,15 @@ class QMILL_API Tensor {
   bool operator==(const Tensor& other) const;
 
  private:
+  struct SizedType {
+    TensorType type;
+    int64_t elements = type.elements();
+  };
+
   Tensor(TensorType type, std::shared_ptr<std::byte> data);
 
-  TensorType type_;
-  int64_t size_;
+  // Shared, so that a copy allocates nothing and an Attribute is small.
+  std::shared_ptr<const SizedType> type_;
   std::shared_ptr<std::byte> data_;
 };
 
