@@ -95,35 +95,6 @@ absl::Status Measure(benchmark::State& state, const std::string& text) {
   return absl::OkStatus();
 }
 
-// The most exact integer products that a core does: multiplies and adds of
-// int16 pairs in twelve chains, with no loads.
-void Peak(benchmark::State& state) {
-#if defined(__x86_64__)
-  constexpr int kRepeats = 1000;
-  constexpr int kMacs = kRepeats * 12 * 16;
-  if (!__builtin_cpu_supports("avx2")) return state.SkipWithError("needs AVX2");
-  while (state.KeepRunning()) {
-    int left = kRepeats;
-    asm volatile(R"(1:
-        .irp sum, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11
-        vpmaddwd %%ymm13, %%ymm14, %%ymm12
-        vpaddd %%ymm12, %%ymm\sum, %%ymm\sum
-        .endr
-        dec %0
-        jnz 1b
-        vzeroupper)"
-                 : "+r"(left)
-                 :
-                 : "cc", "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6",
-                   "xmm7", "xmm8", "xmm9", "xmm10", "xmm11", "xmm12");
-  }
-  state.counters["GMAC"] = benchmark::Counter(
-      kMacs / 1e9, benchmark::Counter::kIsIterationInvariantRate);
-#else
-  state.SkipWithError("needs AVX2");
-#endif
-}
-
 void Run(benchmark::State& state, const std::string& text) {
   const absl::Status status = Measure(state, text);
   if (!status.ok()) state.SkipWithError(status.ToString().c_str());
@@ -141,7 +112,6 @@ int main(int argc, char** argv) {
           ->Unit(benchmark::kMicrosecond);
     }
   }
-  benchmark::RegisterBenchmark("peak", qmill::Peak);
   benchmark::Initialize(&argc, argv);
   benchmark::RunSpecifiedBenchmarks();
 }

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Cross-compiles the kernel tests, and runs them under qemu-user on a CPU with a
-# dot product and on one without.
+# Cross-compiles the kernel tests, and runs them under qemu-user on CPUs with
+# i8mm, with only a dot product, and with neither.
 source "$(dirname "$0")/common.sh"
 
 install_packages "${BUILD_PACKAGES[@]}" g++-aarch64-linux-gnu qemu-user
@@ -28,6 +28,9 @@ run() {
     build/aarch64/bin/kernels_test --gtest_brief=1 --gtest_filter="$2" | tee "build/aarch64/$1.log"
   ! grep -q 'PASSED.* 0 tests' "build/aarch64/$1.log"
 }
-run cortex-a76 '*/Kernels.*Convolution*/neon_dot:*/Kernels.Dense/neon_dot' &
+{
+  run cortex-a76 '*/Kernels.*Convolution*/neon_dot:*/Kernels.Dense/neon_dot'
+  run max '*/Kernels.Convolution/neon_i8mm:*/Kernels.Dense/neon_i8mm'
+} &
 run cortex-a53 '*/Kernels.*/neon'
 wait $!

@@ -8,7 +8,7 @@ qmill_add_library(backends VERSION 0.2.0
     kernels/band.cc kernels/binary.cc kernels/convolution.cc kernels/convolver.cc
     kernels/elementwise.cc kernels/filters.cc kernels/float_line.cc kernels/norm.cc
     kernels/output_stage.cc kernels/pooling.cc kernels/recast.cc kernels/resize.cc kernels/rotate.cc
-    kernels/shuffle.cc kernels/simd.cc kernels/softmax.cc kernels/winograd.cc
+    kernels/self_check.cc kernels/shuffle.cc kernels/simd.cc kernels/softmax.cc kernels/winograd.cc
   USES ir analysis
   NEEDS highway threads)
 

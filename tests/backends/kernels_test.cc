@@ -1,9 +1,12 @@
 #include "kernels/kernels.h"
 
+#include <sstream>
+
 #include "absl/strings/str_replace.h"
 #include "backends/kernel_tester.h"
 #include "kernels/float_line.h"
 #include "kernels/packed_weights.h"
+#include "kernels/self_check.h"
 
 namespace qmill::test {
 namespace {
@@ -58,6 +61,52 @@ TEST_P(Kernels, PointwiseConvolution) {
   });
 }
 
+// Widths that pixels fold in, and few channels or whole cache lines of them.
+TEST_P(Kernels, ConvolutionInEachForm) {
+  CheckRandom(300, 1, [&] {
+    const int64_t channels = OneOf({1, 2, 3, 8, 12, 24, 64});
+    const int64_t groups =
+        OneOf<int64_t>({1, 1, channels, channels % 2 == 0 ? 2 : 1});
+    const int64_t filters = groups == channels && groups > 1
+                                ? channels
+                                : groups * OneOf({1, 4, 9, 16, 40});
+    const int64_t size = OneOf({1, 3, 3, 5});
+    const int64_t stride = OneOf({1, 1, 2});
+    const int64_t dilation = OneOf({1, 1, 1, 2});
+    const Node* x = Input(AnyType(), {Between(1, 2), OneOf({1, 2, 7}),
+                                      stride * OneOf({7, 16, 24}), channels});
+    NodeSpec spec =
+        Accumulator("conv2d", x, {filters, size, size, channels / groups});
+    if (x->scalar() == kUint8) spec.attributes["weight_zero_point"] = 128;
+    spec.attributes.insert({{"groups", groups},
+                            {"pads", Ints(4, size / 2 * dilation)},
+                            {"dilations", Ints(2, dilation)},
+                            {"strides", Ints(2, stride)}});
+    return spec;
+  });
+}
+
+// The rows give sums of both signs, from 2^28 to far past 32 bits.
+TEST_P(Kernels, Int16DenseSaturatesPast32Bits) {
+  constexpr int64_t kRows = 32;
+  constexpr int64_t kDepth = 2048;
+  Ints x;
+  for (int64_t row = 0; row < kRows; ++row)
+    x.insert(x.end(), kDepth, (row - kRows / 2) * 2048 + 1023);
+  for (const int shift : {29, 34}) {
+    const Graph graph =
+        Parse(absl::StrReplaceAll(R"(
+        %x = placeholder() : int16[32, 2048]
+        %w = constant() {value = int8[32, 2048] [127]}
+        %b = constant() {value = int48[32] [-5]}
+        %y = dense(%x, %w, %b) {to = "int16", method = "single_round", multiplier = [20000], shift = [$S]}
+        return %y)",
+                                  {{"$S", absl::StrCat(shift)}}));
+    const std::vector inputs = {Tensor::FromInts({kInt16, {kRows, kDepth}}, x)};
+    EXPECT_EQ(Tuned(graph, inputs, GetParam()), Reference(graph, inputs));
+  }
+}
+
 // The table of this instruction set, with a plain loop for the dot product of
 // VNNI. It checks all that surrounds that instruction, on any CPU.
 class QuadKernels : public Kernels {
@@ -66,6 +115,7 @@ class QuadKernels : public Kernels {
     for (const Simd* simd : SupportedSimd()) {
       if (GetParam() == simd->isa) table_ = *simd;
     }
+    table_.multiply[static_cast<int>(Packing::kTiles)] = nullptr;
     const bool is_signed = table_.quad_element == Element::kInt8;
     table_.multiply[static_cast<int>(Packing::kQuads)] =
         is_signed           ? Multiply<int8_t, 4>
@@ -280,10 +330,24 @@ TEST_P(Kernels, Arithmetic) {
   });
 }
 
+TEST_P(Kernels, LongInt8Sums) {
+  CheckRandom(60, 1, [&] {
+    const Shape shape = {Between(100, 200), 67};
+    return NodeSpec{
+        OneOf({"add", "sub"}),
+        {Input(kInt8, shape), Input(kInt8, OneOf({shape, Shape{67}}))},
+        {{"input_zero_points", Ints{ZeroPoint(kInt8), ZeroPoint(kInt8)}},
+         {"input_multipliers",
+          Ints{1 << 30,
+               OneOf<int64_t>({1 << 30, Between(1 << 30, INT32_MAX)})}},
+         {"input_shifts", Ints{31, Between(32, 34)}}}};
+  });
+}
+
 TEST_P(Kernels, Requantize) {
   CheckRandom(400, 0.8, [&] {
-    const ScalarType type = OneOf({kInt32, kInt8, kUint8, kInt16});
-    if (type != kInt32) return NodeSpec{"rescale", {Input(type, AnyShape(13))}};
+    const ScalarType type = OneOf({kInt32, kInt48, kInt8, kUint8, kInt16});
+    if (!IsWide(type)) return NodeSpec{"rescale", {Input(type, AnyShape(13))}};
     const Shape shape = AnyShape(13);
     const int64_t largest = INT32_MAX >> Between(0, 24);
     Ints sums(Product(shape));
@@ -345,8 +409,8 @@ TEST_P(Kernels, IntegerSoftmax) {
     const int64_t shift = type == kInt16 ? Between(28, 45) : Between(2, 20);
     return NodeSpec{
         "softmax",
-        {Input(type, {Between(1, 5),
-                      OneOf<int64_t>({Between(1, 20), Between(100, 3000)})})},
+        {Input(type, {Between(1, 5), OneOf<int64_t>({2, Between(1, 20),
+                                                     Between(100, 3000)})})},
         {{"axis", 1},
          {"input_multiplier", Between(1 << 30, INT32_MAX)},
          {"input_shift", shift}}};
@@ -386,7 +450,8 @@ TEST_P(Kernels, Int16Tables) {
                   {{"table", RandomTensor({kInt16, {513}}, random_)}}};
     if (Between(0, 3) > 0) {
       Requantization{.to = kInt16,
-                     .multipliers = {Between(1 << 30, INT32_MAX)},
+                     .multipliers = {OneOf<int64_t>(
+                         {1 << 30, Between(1 << 30, INT32_MAX)})},
                      .shifts = {Between(35, 40)},
                      .clamp = IntegerRangeOf(kInt16)}
           .AttachTo(spec);
@@ -418,7 +483,7 @@ TEST_P(Kernels, CurvesAgreeOnOddValues) {
 }
 
 TEST_P(Kernels, Resize) {
-  CheckRandom(200, 0.85, [&] {
+  CheckRandom(200, 1, [&] {
     const Node* x = Input(AnyType(), {Between(1, 2), Between(1, 9),
                                       Between(1, 9), Between(1, 19)});
     const auto pair = [&](int64_t low, int64_t high) {
@@ -466,6 +531,67 @@ TEST_P(Kernels, TransposesSlicesAndConcats) {
     }
     return spec;
   });
+}
+
+TEST_P(Kernels, TransposesOfImages) {
+  CheckRandom(100, 1, [&] {
+    const ScalarType type = OneOf({kInt8, kInt16, kFloat32});
+    const int64_t planes = OneOf<int64_t>({Between(2, 4), Between(16, 50)});
+    return NodeSpec{
+        "transpose",
+        {Input(type, {Between(1, 2), planes, Between(4, 9), Between(4, 30)})},
+        {{"permutation", Ints{0, 2, 3, 1}}}};
+  });
+}
+
+TEST_P(Kernels, Pads) {
+  CheckRandom(200, 0.5, [&] {
+    const Node* x = Input(AnyType(), AnyShape(9));
+    const auto pads = [&] {
+      Ints sizes(x->tensor().rank());
+      for (int64_t& size : sizes) size = OneOf({0, 0, 1, 3});
+      return sizes;
+    };
+    return NodeSpec{"pad",
+                    {x},
+                    {{"before", pads()},
+                     {"after", pads()},
+                     {"fill", RandomTensor({x->scalar(), {}}, random_)}}};
+  });
+}
+
+// The kernel multiplies by an inverse, which must round as a division does.
+TEST_P(Kernels, QuantizeAgreesAroundEachTie) {
+  CheckRandom(100, 1, [&] {
+    const auto scale = static_cast<float>(
+        std::ldexp(Between(1 << 23, (1 << 24) - 1), Between(-50, 0)));
+    const ScalarType type = OneOf({kInt8, kInt16});
+    std::vector<float> values;
+    for (int i = 0; i < 1000; ++i) {
+      const IntegerRange range = IntegerRangeOf(type);
+      const auto tie =
+          static_cast<float>((Between(range.min, range.max) + 0.5) * scale);
+      values.insert(values.end(), {std::nextafter(tie, -INFINITY), tie,
+                                   std::nextafter(tie, INFINITY)});
+    }
+    return NodeSpec{"quantize",
+                    {Constant(Tensor::FromFloats(
+                        {kFloat32, {std::ssize(values)}}, values))},
+                    {{"to", std::string(NameOf(type))}},
+                    Quantization::PerTensor(scale)};
+  });
+}
+
+TEST_P(Kernels, ATableThatMultipliesWronglyIsDropped) {
+  const Simd* sound = FindSimd(GetParam());
+  Simd faulty = *sound;
+  faulty.multiply[static_cast<int>(Packing::kQuads)] =
+      faulty.multiply[static_cast<int>(Packing::kPairs)];
+  std::ostringstream warnings;
+  EXPECT_THAT(SoundTables({&faulty, sound}, warnings),
+              testing::ElementsAre(sound));
+  EXPECT_THAT(warnings.str(),
+              testing::HasSubstr("'" + GetParam() + "' gives wrong sums"));
 }
 
 TEST_P(Kernels, QuantizeAgreesOnTiesAndOddValues) {

@@ -102,6 +102,67 @@ TEST(Session, TakesItsOwnOutputAsInput) {
   }
 }
 
+// Its tensors are large enough to be computed in bands.
+Graph TallNetwork() {
+  GraphBuilder b(Everything());
+  std::mt19937 random(1);
+  const auto conv = [&](const NodeOr& x, const Shape& weights, int64_t stride) {
+    const int64_t groups = Check(x)->tensor().channels() / weights[3];
+    return b.Op("conv2d",
+                {x, b.Constant(RandomTensor({.shape = weights}, random)),
+                 b.Constant(RandomTensor({.shape = {weights[0]}}, random))},
+                {{"pads", Ints(4, weights[1] / 2)},
+                 {"strides", Ints(2, stride)},
+                 {"groups", groups}});
+  };
+  const NodeOr planes =
+      b.Placeholder("x", TensorType{.shape = {1, 2, 1031, 32}});
+  const NodeOr first =
+      conv(b.Transpose(planes, {0, 2, 3, 1}), {24, 3, 3, 2}, 1);
+  NodeOr x = conv(conv(first, {24, 3, 3, 1}, 1), {24, 1, 1, 24}, 1);
+  x = b.Op("sigmoid", {b.Op("add", {first, x})});
+  x = b.Op("max_pool", {conv(x, {24, 5, 5, 1}, 1)}, {{"window", Ints{2, 1}}});
+  return Check(b.Finish(conv(x, {24, 3, 3, 1}, 2)));
+}
+
+TEST(Session, ChainsGiveWhatTheirNodesDo) {
+  if (AvailableIsas().size() == 1)
+    GTEST_SKIP() << "this CPU has no vector kernels";
+  const Graph source = TallNetwork();
+  MemoryData data = MemoryData::Random(source, 1);
+  for (const Graph& graph :
+       {source.Clone(), Check(Compile(source, "int8", {}, &data)),
+        Check(Compile(source, "int16", {}, &data))}) {
+    const auto inputs = RandomInputs(graph);
+    const auto program = Check(CompileForHost(graph));
+    EXPECT_THAT(Check(program->Profile(inputs, 1, 0)),
+                testing::Contains(testing::Field(
+                    &StepTime::ops, testing::SizeIs(testing::Ge(6)))));
+    const auto observed = Check(program->NewSession(1));
+    int64_t sums = 0;
+    Check(observed->Run(inputs, [&](const Node& node, const Tensor&) {
+      sums += node.Is("add");
+    }));
+    EXPECT_EQ(sums, 1);
+    for (const int threads : {1, 3}) {
+      EXPECT_TRUE(Tuned(graph, inputs, "", threads)[0] ==
+                  observed->outputs()[0]);
+    }
+  }
+}
+
+TEST(Session, ObserversSeeSubnormalProducts) {
+  const Graph graph = Parse(R"(
+      %x = constant() {value = float32[1, 1] [1e-20]}
+      %b = constant() {value = float32[1] [0]}
+      %y = dense(%x, %x, %b)
+      return %y)");
+  const auto session = Check(MakeSession(graph));
+  Check(session->Run({}));
+  Check(session->Run({}, [](const Node&, const Tensor&) {}));
+  EXPECT_GT(session->outputs()[0].ToFloats()[0], 0);
+}
+
 TEST(Team, EndsEachStepBeforeTheNextWithMoreThreadsThanCores) {
   Team team(9);
   const Ints parts = {9, 0, 1, 4, 9, 1, 1, 2};

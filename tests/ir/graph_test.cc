@@ -222,5 +222,52 @@ TEST(SelectOutputs, CutsAtNamesAndSourceNames) {
               AllOf(HasSubstr("unknown output"), HasSubstr("'layer/exp'")));
 }
 
+constexpr char kThreeCurves[] = R"(
+    %x = placeholder() : float32[2]
+    %a = exp(%x)
+    %dead = tanh(%x)
+    %b = tanh(%a)
+    %c = neg(%b)
+    return %c)";
+
+TEST(Rewriter, CopiesNoNodeUntilOneChanges) {
+  Graph graph = Parse(kThreeCurves);
+  std::vector<const Node*> seen;
+  EXPECT_FALSE(Check(Rewriter::Apply(graph, [&](const Node& node, Rewriter&) {
+    seen.push_back(&node);
+    return nullptr;
+  })));
+  EXPECT_EQ(seen, graph.nodes());
+}
+
+TEST(Rewriter, AnErrorAfterAReplacementLeavesTheGraph) {
+  Graph graph = Parse(kThreeCurves);
+  const std::string before = PrintText(graph);
+  const auto pattern = [](const Node& node, Rewriter& rewriter) -> NodeOr {
+    if (node.Is("neg")) return Invalid("no");
+    return node.Is("exp") ? rewriter.Op("sigmoid", {&node.operand(0)})
+                          : nullptr;
+  };
+  EXPECT_FALSE(Rewriter::Apply(graph, pattern).ok());
+  EXPECT_EQ(PrintText(graph), before);
+}
+
+TEST(Graph, ASnapshotOutlastsChanges) {
+  Graph graph = Parse(kThreeCurves);
+  const Graph snapshot = graph.Snapshot();
+  const auto inputs = RandomInputs(graph);
+  const auto expected = Reference(graph, inputs);
+  EXPECT_TRUE(graph.RemoveDeadNodes());
+  Check(Rewriter::Apply(
+      graph, [](const Node& node, Rewriter& rewriter) -> NodeOr {
+        return node.Is("exp") ? rewriter.Op("sigmoid", {&node.operand(0)})
+                              : nullptr;
+      }));
+  Check(Verify(graph));
+  Check(Verify(snapshot));
+  EXPECT_EQ(OpsOf(graph), "sigmoid tanh neg");
+  EXPECT_EQ(Reference(snapshot, inputs), expected);
+}
+
 }  // namespace
 }  // namespace qmill::test

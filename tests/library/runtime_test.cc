@@ -1,7 +1,11 @@
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <array>
 #include <future>
 
 #include "library/small_model.h"
+#include "qmill/backends/session.h"
 #include "qmill/runtime/session.h"
 
 namespace qmill::test {
@@ -42,6 +46,31 @@ TEST(Session, BorrowsOnlyABufferWithSlack) {
     Check(session.Run());
     EXPECT_EQ(session.outputs()[0], Row(slack < kTensorSlack ? 2 : 8));
   }
+}
+
+// The buffer ends where the readable pages do.
+TEST(Session, BorrowsALastingBufferUnlessItsSlackIsRead) {
+  const int64_t page = getpagesize();
+  auto* pages =
+      static_cast<char*>(mmap(nullptr, 2 * page, PROT_READ | PROT_WRITE,
+                              MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  ASSERT_EQ(mprotect(pages + page, page, PROT_NONE), 0);
+  for (const int64_t size : {47, 48}) {
+    const Graph graph = Parse(absl::StrCat(
+        "%x = placeholder() : float32[", size,
+        "] %q = quantize(%x) {to = \"int8\"} : int8[", size, "]<1> return %q"));
+    Session session = Check(
+        Session::Open(Check(Model::FromBytes(Check(SerializeQm(graph))))));
+    float* const values = reinterpret_cast<float*>(pages + page) - size;
+    std::fill_n(values, size, 3);
+    Check(session.SetInput(
+        0, Buffer{.data = values, .shape = {&size, 1}, .outlasts_runs = true}));
+    std::fill_n(values, size, 9);
+    Check(session.Run());
+    const bool borrows = size == 48 && AvailableIsas().size() > 1;
+    EXPECT_EQ(session.outputs()[0].ToInts(), Ints(size, borrows ? 9 : 3));
+  }
+  munmap(pages, 2 * page);
 }
 
 TEST(Session, ConvertsWhatLosesNoMeaning) {

@@ -224,7 +224,9 @@ def test_the_report_shows_the_worst_layer_and_its_override_works(tmp_path):
             "Values and ranges",
             "Backends",
             "Memory over time",
+            "Time",
         ]
+        assert "</td><script>" in find("#profile").inner_text()
         assert find("#layers tbody tr").count() == find("figure svg").count() == 5
         assert "mla: has no quantize" in find("#fallbacks").inner_text()
         assert find("script").count() == 0

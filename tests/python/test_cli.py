@@ -143,6 +143,17 @@ def test_files_as_people_save_them_give_the_same_model(compiled, tmp_path):
     assert "Git LFS pointer" in error_of("inspect", folder / "lfs.onnx")
 
 
+def test_a_profile_names_each_step_and_its_kernel(compiled):
+    flags = ["bench", compiled, "--seconds", 0, "--profile"]
+    steps = qmill_json(*flags)["profile"]
+    assert sum(s["macs"] for s in steps) == qmill_json("inspect", compiled)["macs"]
+    assert all((s["share_of_peak"] is None) == (s["macs"] == 0) for s in steps)
+    assert (steps[-1]["name"], steps[-1]["shape"]) == ("scores", [1, 10])
+    assert "conv2d" not in qmill(*flags).split("no kernel")[1].splitlines()[0]
+    plain = qmill(*flags, env=os.environ | {"QMILL_ISA": "scalar"})
+    assert "no kernel   conv2d 2" in plain
+
+
 def test_bench_and_inspect(compiled):
     timing = qmill_json("bench", compiled, "--seconds", 0)
     assert timing["median_ms"] > 0

@@ -3,18 +3,15 @@
 #include <algorithm>
 
 #include "absl/strings/str_format.h"
+#include "comparison.h"
 #include "cropped.h"
-#include "internal/subset.h"
 #include "outputs.h"
 #include "qmill/analysis/counts.h"
-#include "qmill/analysis/layer_errors.h"
 #include "qmill/compiler/compiler.h"
 #include "qmill/driver/pipeline.h"
 #include "qmill/ir/file.h"
 #include "qmill/ir/model_notes.h"
 #include "qmill/serializers/native/native.h"
-#include "recorded.h"
-#include "retyped.h"
 #include "share_constants.h"
 #include "summarize.h"
 #include "workspace.h"
@@ -23,13 +20,6 @@ namespace qmill::compiler {
 namespace {
 
 constexpr double kPoorSqnrDb = 15;
-
-bool TakeSameShapes(const Graph& a, const Graph& b) {
-  return std::ranges::equal(InputsOf(a), InputsOf(b),
-                            [](const Port& x, const Port& y) {
-                              return x.type.shape == y.type.shape;
-                            });
-}
 
 absl::StatusOr<Pipeline> LoadPipeline(const CompileOptions& options,
                                       const Source& source,
@@ -56,64 +46,6 @@ absl::StatusOr<Pipeline> LoadPipeline(const CompileOptions& options,
                                        *options.target_metric));
   }
   return Pipeline::Load(name, workspace.plugins(), settings, substitutes);
-}
-
-// A float model and a compiled form of it that still takes the same data, which
-// one with pre-processing or another batch size does not.
-struct Comparable {
-  Graph exact;
-  Graph compiled = exact.Snapshot();
-  bool follows = true;
-  bool is_first = true;
-
-  // Sees the graph after each pass.
-  void Follow(const Graph& now) {
-    follows = follows && TakeSameShapes(now, exact) &&
-              (!IsQuantized(compiled) ||
-               std::ranges::equal(now.inputs(), compiled.inputs(), {},
-                                  &Node::type, &Node::type));
-    if (follows) compiled = now.Snapshot();
-    // The first pass simplifies, which makes the reference faster to run.
-    if (std::exchange(is_first, false) && follows && !IsQuantized(now))
-      exact = now.Snapshot();
-  }
-
-  // Enough to tell a ruined model from a sound one, in a small part of the
-  // time.
-  int64_t Batches(const DataSource& data) const {
-    constexpr int64_t kMacBudget = 400'000'000;
-    return std::clamp<int64_t>(kMacBudget / (CountGraph(compiled).macs + 1), 4,
-                               32 * StepsPerSample(data));
-  }
-};
-
-absl::StatusOr<Evaluation> CompareWithFloat(const Comparable& pair,
-                                            DataSource& data,
-                                            const Workspace& workspace) {
-  const ExecutorFactory make_executor =
-      workspace.Context(nullptr).make_executor;
-  Subset few = Subset::First(data, pair.Batches(data));
-  Retyped retyped(few, pair.compiled);
-  Recorded in_float;
-  QMILL_RETURN_IF_ERROR(in_float.Record(pair.exact, retyped, make_executor));
-  QMILL_ASSIGN_OR_RETURN(const auto session, make_executor(pair.compiled));
-  const Runnable against{pair.exact, in_float};
-  return EvaluateModel({pair.compiled, *session}, retyped, {&against});
-}
-
-// A sentence on the layer that loses most. Empty if the two cannot be compared.
-std::string Blame(const Comparable& pair, DataSource& data,
-                  const Workspace& workspace) {
-  Subset few = Subset::First(data, pair.Batches(data));
-  PassContext context = workspace.Context(&few);
-  const absl::StatusOr<Findings> findings =
-      AnalyzeLayers(pair.compiled, pair.exact, context);
-  const LayerError* worst = findings.ok() ? findings->WorstLayer() : nullptr;
-  if (worst == nullptr) return "";
-  return absl::StrFormat(
-      " Most is lost in %s '%s' (%.1f dB); the cheapest cure is the override "
-      "%s.",
-      worst->op, worst->glob, worst->isolated.sqnr_db, worst->Cure());
 }
 
 // Compiles one entry point after another.
@@ -157,9 +89,9 @@ class Compiler {
                            workspace_.OpenCalibration(calibration, graph));
     made_.source_bytes = workspace_.bytes_read();
     made_.source_weight_bytes = CountGraph(graph).weight_bytes;
-    std::optional<Comparable> pair;
+    std::optional<Comparison> pair;
     if (data_ != nullptr && data_->size() > 0 && !IsQuantized(graph))
-      pair.emplace(Comparable{graph.Snapshot()});
+      pair.emplace(graph, *data_, workspace_);
 
     PassContext context = Context(data_.get());
     bool has_judged = false;
@@ -195,17 +127,16 @@ class Compiler {
     return compiled;
   }
 
-  absl::Status Check(const Comparable& pair) {
-    QMILL_ASSIGN_OR_RETURN(made_.against_float,
-                           CompareWithFloat(pair, *data_, workspace_));
+  absl::Status Check(Comparison& pair) {
+    QMILL_ASSIGN_OR_RETURN(made_.against_float, pair.Compare());
     const double db = made_.against_float->sqnr_db.value_or(kPoorSqnrDb);
     // Logits are judged by their perplexity, of which SQNR says little.
-    if (db >= kPoorSqnrDb || options_.metric || CapacityOf(pair.exact) > 0)
+    if (db >= kPoorSqnrDb || options_.metric || pair.is_decoder())
       return absl::OkStatus();
     workspace_.callbacks().warn(
         absl::StrFormat("an SQNR of %.1f dB is poor.%s Check that the data is "
                         "scaled as the model expects%s",
-                        db, Blame(pair, *data_, workspace_),
+                        db, pair.Blame(),
                         options_.target_db ? "" : "; then try --target-db 25"));
     return absl::OkStatus();
   }

@@ -102,8 +102,9 @@ Tensor::Tensor() {
 Tensor::Tensor(TensorType type)
     : type_(std::make_shared<const SizedType>(SizedType{std::move(type)})) {
   // Pages of a large one then cost nothing until they are written.
-  void* const block =
-      std::calloc(type_->type.bytes() + kTensorSlack + kAlignment, 1);
+  void* const block = std::calloc(type_->type.bytes() + kTensorSlack +
+                                      kAlignment - alignof(std::max_align_t),
+                                  1);
   if (block == nullptr) throw std::bad_alloc();
   const size_t gap = -reinterpret_cast<uintptr_t>(block) % kAlignment;
   data_.reset(static_cast<std::byte*>(block) + gap,

@@ -152,7 +152,7 @@ void Convolver::Plan(const Node& node, const Tensor& bias,
     const int64_t limit = std::min<int64_t>(largest_sum, INT32_MAX);
     epilogue_ = MakeEpilogue(node, channels, {-limit, limit});
   }
-  if (epilogue_) return;
+  if (epilogue_) return stage_.reset();
   wide_bias_ = integer_bias;
   if (stage_ && sum_bits_ == 48)
     wide_stage_ = WideStage::Of(*stage_, integer_bias, channels, largest_sum);

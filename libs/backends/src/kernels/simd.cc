@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <iostream>
 #include <type_traits>
+
+#include "kernels/self_check.h"
 
 #if defined(__aarch64__)
 #include <sys/auxv.h>
@@ -54,6 +57,7 @@ namespace hn = hwy::HWY_NAMESPACE;
 #include "kernels/loops/winograd-inl.h"
 //
 #include "kernels/loops/cache-inl.h"
+#include "kernels/loops/octets-inl.h"
 #include "kernels/loops/panel-inl.h"
 #include "kernels/loops/tiles-inl.h"
 
@@ -149,6 +153,12 @@ constexpr Simd kAvxVnniTable = WithDotProduct<QuadSteps<true>>("vnni");
 constexpr Simd kAvx512VnniTable = WithDotProduct<QuadSteps<false>>("vnni");
 #elif HWY_TARGET == HWY_NEON
 constexpr Simd kDotTable = WithDotProduct<QuadSteps>("neon_dot");
+constexpr Simd kI8mmTable = [] {
+  Simd table = kDotTable;
+  table.isa = "neon_i8mm";
+  table.multiply[static_cast<int>(Packing::kQuads)] = MultiplyPanelInOctets;
+  return table;
+}();
 #endif
 
 }  // namespace
@@ -211,6 +221,8 @@ std::vector<const Simd*> DetectSimd() {
   // Every such CPU has NEON. Highway would also ask for AES, which no loop
   // uses.
   if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0) {
+    if ((getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0)
+      tables.push_back(&N_NEON::kI8mmTable);
     tables.push_back(&N_NEON::kDotTable);
   }
   tables.push_back(&N_NEON::kTable);
@@ -221,7 +233,8 @@ std::vector<const Simd*> DetectSimd() {
 }  // namespace
 
 const std::vector<const Simd*>& SupportedSimd() {
-  static const auto* const kSupported = new std::vector(DetectSimd());
+  static const auto* const kSupported =
+      new std::vector(SoundTables(DetectSimd(), std::cerr));
   return *kSupported;
 }
 

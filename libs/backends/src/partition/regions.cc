@@ -26,6 +26,15 @@ class BoundaryConverter {
         builder_(graph.registry()) {}
 
   absl::StatusOr<StagedGraph> Run() {
+    if (std::ranges::none_of(graph_.nodes(), [&](const Node* node) {
+          return LayoutOn(node, *node) ||
+                 std::ranges::any_of(node->operands(), [&](const Node* x) {
+                   return LayoutOn(node, *x).has_value();
+                 });
+        })) {
+      for (const Node* node : graph_.nodes()) stages_.push_back(StageOf(*node));
+      return StagedGraph{graph_.Snapshot(), std::move(stages_)};
+    }
     for (const Node* node : graph_.nodes()) builder_.ReserveName(node->name());
     for (const Node* node : graph_.nodes()) {
       Nodes operands;

@@ -109,7 +109,7 @@ absl::Status TrimFlatEnds(Graph& graph) {
 
 // The flat graph whose tensors need ranges.
 absl::StatusOr<Graph> GraphToObserve(const Graph& graph, PassContext context) {
-  QMILL_ASSIGN_OR_RETURN(Graph flat, InlineRegions(graph));
+  QMILL_ASSIGN_OR_RETURN(Graph flat, FlatToReplace(graph));
   QMILL_ASSIGN_OR_RETURN(const bool opened, OpenToQuantize(flat));
   if (!opened) return flat;
   context.recognizes = [wanted = context.recognizes](const OpDef& op) {

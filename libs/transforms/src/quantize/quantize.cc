@@ -39,6 +39,16 @@ absl::StatusOr<bool> QuantizeTheRest(Graph& graph, const Options& options,
   return true;
 }
 
+absl::StatusOr<Graph> Prepared(Graph flat) {
+  // Calibration has opened these, but 16-bit floats need none.
+  QMILL_RETURN_IF_ERROR(OpenToQuantize(flat).status());
+  QMILL_RETURN_IF_ERROR(Rewriter::Apply(flat, FoldChannelLimits).status());
+  QMILL_RETURN_IF_ERROR(BoundAttentionMasks(flat));
+  KeepExactValuesInFloat(flat);
+  JoinStateRanges(flat);
+  return flat;
+}
+
 absl::StatusOr<bool> Quantize(Graph& graph, const Options& options,
                               PassContext& context) {
   if (IsWhollyQuantized(graph, context)) return false;
@@ -54,10 +64,11 @@ absl::StatusOr<bool> Quantize(Graph& graph, const Options& options,
                               context));
     return true;
   }
+  QMILL_ASSIGN_OR_RETURN(Graph prepared, FlatToReplace(graph));
   // Float operators are faster whole.
-  QMILL_ASSIGN_OR_RETURN(const Graph prepared, KeepsActivationsInFloat(options)
-                                                   ? InlineRegions(graph)
-                                                   : PrepareToQuantize(graph));
+  if (!KeepsActivationsInFloat(options)) {
+    QMILL_ASSIGN_OR_RETURN(prepared, Prepared(std::move(prepared)));
+  }
   QMILL_ASSIGN_OR_RETURN(const Plan plan, Plan::Make(prepared, options));
   for (const Node* join : plan.lossy_joins) {
     context.warn(absl::StrCat(
@@ -112,15 +123,19 @@ absl::Status RotateCalibrated(Graph& graph, PassContext context) {
                                : absl::OkStatus();
 }
 
+absl::StatusOr<Graph> FlatToReplace(const Graph& graph) {
+  if (std::ranges::any_of(graph.nodes(), [](const Node* node) {
+        return node->Is(Structure::kRegion) || node->type().is_tuple();
+      }))
+    return InlineRegions(graph);
+  Graph flat = graph.Snapshot();
+  flat.RemoveDeadNodes();
+  return flat;
+}
+
 absl::StatusOr<Graph> PrepareToQuantize(const Graph& graph) {
   QMILL_ASSIGN_OR_RETURN(Graph flat, InlineRegions(graph));
-  // Calibration has opened these, but 16-bit floats need none.
-  QMILL_RETURN_IF_ERROR(OpenToQuantize(flat).status());
-  QMILL_RETURN_IF_ERROR(Rewriter::Apply(flat, FoldChannelLimits).status());
-  QMILL_RETURN_IF_ERROR(BoundAttentionMasks(flat));
-  KeepExactValuesInFloat(flat);
-  JoinStateRanges(flat);
-  return flat;
+  return Prepared(std::move(flat));
 }
 
 absl::StatusOr<Graph> QuantizeGraph(const Graph& prepared,

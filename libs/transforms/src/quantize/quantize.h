@@ -15,6 +15,10 @@ absl::Status RotateCalibrated(Graph& graph, PassContext context);
 // The flat float graph that QuantizeGraph takes.
 absl::StatusOr<Graph> PrepareToQuantize(const Graph& graph);
 
+// InlineRegions, for a pass that will replace the graph. One that is flat is
+// not copied, so it sees the notes that the pass makes.
+absl::StatusOr<Graph> FlatToReplace(const Graph& graph);
+
 // `options` are the pass's. Their overrides come after `overrides`, and win.
 absl::StatusOr<Graph> QuantizeGraph(const Graph& prepared,
                                     const Options& options,

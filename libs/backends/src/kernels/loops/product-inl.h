@@ -106,14 +106,18 @@ struct BytePairSteps : PairSteps {
 #if HWY_TARGET == HWY_NEON
 constexpr Element kQuadElement = Element::kInt8;
 
+// Instructions are given by their encoding. GNU as takes their names only after
+// `.arch`, which would replace the build's own, such as SVE.
+#define QMILL_NUMBER_REGISTERS                        \
+  ".irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,"     \
+  "16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n" \
+  ".set .Lqmill_v\\n, \\n\n"                          \
+  ".endr\n"
+
 struct QuadSteps : PlainSums<int32_t> {
   static HWY_INLINE void Add(IntVector x, IntVector weights, Sum& sum) {
-    // `sdot %0.4s, %1.16b, %2.16b`, by its encoding. GNU as takes the name only
-    // after `.arch`, which would replace the build's own, such as SVE.
-    asm(".irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,"
-        "16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n"
-        ".set .Lqmill_v\\n, \\n\n"
-        ".endr\n"
+    // `sdot %0.4s, %1.16b, %2.16b`
+    asm(QMILL_NUMBER_REGISTERS
         ".inst 0x4e809400 | .Lqmill_%0 | (.Lqmill_%1 << 5) | (.Lqmill_%2 << 16)"
         : "+w"(sum.raw)
         : "w"(x.raw), "w"(weights.raw));
