@@ -1,4 +1,5 @@
-"""Time and memory of `qmill compile` as a whole process.
+"""Time and memory of `qmill compile` as a whole process. The peer's time leaves
+out Python's start and imports.
 
 peers    Against ONNX Runtime's quantize_static, on 128 photographs.
 memory   ResNet-18 with 128 samples, and with 1,280.
@@ -31,8 +32,8 @@ METHODS = ["MinMax", "Percentile"]
 STOPWATCH = """
 import resource, subprocess, sys, time
 start = time.perf_counter()
-subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
-seconds = time.perf_counter() - start
+printed = subprocess.check_output(sys.argv[1:], text=True)
+seconds = printed.partition("own seconds:")[2] or time.perf_counter() - start
 print(seconds, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 

@@ -4,6 +4,7 @@ Usage: ort_quantize.py PREPARED.onnx DATA.npy MinMax|Percentile OUT.onnx
 """
 
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
@@ -64,4 +65,6 @@ def quantize(
 
 
 if __name__ == "__main__":
+    start = time.perf_counter()
     quantize(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3], Path(sys.argv[4]))
+    print("own seconds:", time.perf_counter() - start)

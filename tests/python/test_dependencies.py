@@ -51,6 +51,7 @@ SYSTEM_HEADERS = {
     "sys/syscall.h",
     "asm/hwcap.h",
     "unistd.h",
+    "xmmintrin.h",
 }
 SYSTEM_LIBRARIES = {"c", "m", "gcc_s", "stdc++", "ld-linux-x86-64", "ld-linux-aarch64"}
 
