@@ -15,7 +15,7 @@ BUILD_PACKAGES=(
   libflatbuffers-dev libgmock-dev libgtest-dev libhwy-dev libonnx-dev
   libexif-dev libprotobuf-dev libsndfile1-dev libspng-dev libstb-dev libtiff-dev
   libturbojpeg0-dev libwebp-dev
-  libyaml-cpp-dev libzip-dev nlohmann-json3-dev zlib1g-dev
+  libyaml-cpp-dev libzip-dev nlohmann-json3-dev zlib1g-dev ocl-icd-opencl-dev
 )
 
 # Installs those of the given Debian packages that are missing.

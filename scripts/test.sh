@@ -5,7 +5,7 @@
 source "$(dirname "$0")/common.sh"
 
 preset=${1:-release}
-install_packages chromium fonts-dejavu-core
+install_packages chromium fonts-dejavu-core pocl-opencl-icd
 install_packages gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm
 install_packages dpkg-dev file git
 install_python

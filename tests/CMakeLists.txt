@@ -59,6 +59,16 @@ foreach(variant
 endforeach()
 add_dependencies(library_test qmill_plugin_mish)
 
+# The example backend, and a copy of it that rounds once where it should twice.
+set(tiny ${PROJECT_SOURCE_DIR}/examples/backend/tiny.cc)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${tiny})
+file(READ ${tiny} text)
+string(REPLACE "if (shift > 31)" "if (shift > 62)" text "${text}")
+file(CONFIGURE OUTPUT faulty_tiny.cc CONTENT "@text@" @ONLY)
+qmill_add_own_plugin(tiny test_plugins SOURCES ${tiny} USES qmill::backends)
+qmill_add_own_plugin(faulty_tiny test_plugins
+  SOURCES ${CMAKE_CURRENT_BINARY_DIR}/faulty_tiny.cc USES qmill::backends)
+
 # A shared object with nothing in it.
 qmill_add_own_plugin(no_entry test_plugins SOURCES ${PROJECT_BINARY_DIR}/pch.cc)
 target_link_options(qmill_plugin_no_entry PRIVATE LINKER:--undefined-version)

@@ -1,7 +1,9 @@
 qmill_add_library(backends VERSION 0.2.0
   SOURCES
     host_program.cc memory_plan.cc profile.cc register.cc schedule.cc session.cc team.cc
-    partition/partition.cc partition/regions.cc partition/schedule.cc
+    checked_device.cc device_regions.cc
+    fit/arena.cc fit/bands.cc fit/fit.cc fit/layout.cc fit/rewrite.cc
+    partition/partition.cc partition/refusals.cc partition/regions.cc partition/schedule.cc
     kernels/attention.cc kernels/cache.cc kernels/matmul.cc kernels/panel_dense.cc
     kernels/rotary.cc kernels/row_dense.cc
     kernels/chain.cc kernels/copies.cc kernels/depthwise.cc

@@ -5,6 +5,7 @@ qmill_add_library(compiler VERSION 0.1.0
     cancellable.cc compile.cc evaluate.cc outputs.cc run.cc sharing_sessions.cc
     reading.cc workspace.cc
     json.cc summarize.cc text.cc timing.cc
+    check_backend.cc random_layer.cc
     cluster_data.cc job.cc shard_worker.cc
   USES
     ir analysis transforms backends driver runtime

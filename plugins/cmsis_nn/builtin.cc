@@ -6,7 +6,6 @@
 #include <map>
 #include <numeric>
 
-#include "absl/strings/ascii.h"
 #include "plain.h"
 
 namespace qmill::cmsis_nn {
@@ -42,70 +41,11 @@ std::string Less(const std::string& value, int64_t zero_point) {
                       std::abs(zero_point), ")");
 }
 
-void WriteArithmetic(Layer& layer) {
-  const Node& node = layer.node();
-  std::vector<Ints> strides = {StridesOf(node.operand(0).shape(), node.shape()),
-                               StridesOf(node.operand(1).shape(), node.shape()),
-                               StridesOf(node.shape())};
-  if (!RatiosOf(node).empty()) {
-    strides.push_back(StridesOf({node.tensor().channels()}, node.shape()));
-  }
-  Loops loops = LoopsOver(node.shape(), strides);
-  Loop run{1, {0, 0}};
-  if (!loops.empty()) {
-    run = loops.back();
-    loops.pop_back();
-  }
-  const auto operand = [&](size_t i) {
-    const bool sums = !node.Is("mul");
-    return Braced(run.steps[i], node.IntList("input_zero_points")[i],
-                  sums ? node.IntList("input_multipliers")[i] : 0,
-                  sums ? node.IntList("input_shifts")[i] : 31);
-  };
-  const ScalarType type = node.operand(0).scalar();
-  layer.Use("stage");
-  layer.Use("binary");
-  layer.Line(
-      "static const qm_binary run = {\n    QM_$0, $1, $2, $3, $4, $5,\n    "
-      "$6};",
-      absl::AsciiStrToUpper(node.op().name()), TypeTag(type), run.count,
-      AddLeftShift(type), operand(0), operand(1), StageOf(node));
-  const std::string a = layer.Operand(0);
-  const std::string b = layer.Operand(1);
-  const std::string ratios = DeclareRatios(layer);
-  layer.ForEach(loops, 3, [&](const Offsets& at) {
-    layer.Line("qm_combine(&run, $0 + $1, $2 + $3, $4, y + $5);", a, at[0], b,
-               at[1], ratios, at[2]);
-  });
-}
-
-void WritePrelu(Layer& layer) {
-  const auto put = DeclareStage(layer);
-  ForEachElement(layer, [&](const Offsets& x) {
-    layer.Line("const int32_t value = $0;",
-               Less(x[0], layer.node().IntList("input_zero_points")[0]));
-    put(absl::StrCat("value * (value < 0 ? ", x[1], " : ",
-                     1 << kSlopeFractionBits, ")"),
-        x[2]);
-  });
-}
-
 template <char Beats>
 void WriteExtreme(Layer& layer) {
+  if (IsNarrow(layer.node().scalar())) return WriteArithmetic(layer);
   ForEachElement(layer, [&](const Offsets& x) {
     layer.Line("y[$0] = $1 $3 $2 ? $1 : $2;", x[2], x[0], x[1], Beats);
-  });
-}
-
-void WriteClip(Layer& layer) {
-  const Node& node = layer.node();
-  const Range all = RangeOf(node.scalar());
-  const auto bound = [&](const char* name) {
-    return static_cast<int64_t>(std::clamp(node.Float(name), all.min, all.max));
-  };
-  ForEachElement(layer, [&](const Offsets& x) {
-    layer.Line("y[$0] = ($1)qm_min(qm_max($2, $3), $4);", x[1],
-               CType(node.scalar()), x[0], bound("min"), bound("max"));
   });
 }
 
@@ -118,23 +58,9 @@ void WriteCast(Layer& layer) {
 }
 
 void WriteRequantize(Layer& layer) {
-  const auto put = DeclareStage(layer, layer.node().operand(0).scalar());
+  if (layer.node().operand(0).scalar() != kInt48) return WriteRescale(layer);
+  const auto put = DeclareStage(layer, kInt48);
   ForEachElement(layer, [&](const Offsets& x) { put(x[0], x[1]); });
-}
-
-void WriteTable(Layer& layer) {
-  const Node& node = layer.node();
-  const ScalarType type = node.operand(0).scalar();
-  layer.Operand(0);
-  layer.Table("table", node.TensorAttr("table"));
-  const auto put = DeclareStage(layer);
-  ForEachElement(layer, [&](const Offsets& x) {
-    layer.Line("const int32_t index = $0;",
-               Less(x[0], IntegerRangeOf(type).min));
-    if (type != kInt16) return put("table[index]", x[1]);
-    layer.Line("const int16_t *entry = table + (index >> 7);");
-    put("entry[0] * 128 + (entry[1] - entry[0]) * (index & 127)", x[1]);
-  });
 }
 
 // Gives the scale for the element at an offset of `type`.
@@ -178,6 +104,7 @@ void WriteDequantize(Layer& layer) {
 }
 
 void WriteReduction(Layer& layer) {
+  if (WriteReductionOfRows(layer)) return;
   const Node& node = layer.node();
   const Shape& shape = node.operand(0).shape();
   Shape reduced(shape.size(), 1);
@@ -224,27 +151,6 @@ void WriteArgExtreme(Layer& layer) {
                       split.size, layer.Operand(0), at[0], split.inner, beats,
                       at[1]);
                 });
-}
-
-void WriteMatmul(Layer& layer) {
-  const Node& node = layer.node();
-  const int64_t depth = node.operand(0).tensor().channels();
-  const int64_t columns = node.tensor().channels();
-  const ScalarType raw = AccumulatorOf(node.operand(0).scalar());
-  const Ints& zero_points = node.IntList("input_zero_points");
-  const std::string a = layer.Operand(0);
-  const std::string b = layer.Operand(1);
-  const auto put = DeclareStage(layer, raw);
-  layer.ForEach(LoopsOfMatmul(node), 3, [&](const Offsets& at) {
-    layer.Line(
-        "u$0 sum = 0;\n"
-        "for (int32_t k = 0; k < $1; ++k) sum += (u$0)($2 * $3);",
-        CType(raw), depth,
-        Less(absl::StrCat(a, "[", at[0], " + k]"), zero_points[0]),
-        Less(absl::StrCat(b, "[", at[1], " + k * ", columns, "]"),
-             zero_points[1]));
-    put(absl::StrCat("(", CType(raw), ")sum"), at[2]);
-  });
 }
 
 // A node whose operator brings its own C.
@@ -446,7 +352,7 @@ const Operator* FindOperator(const Node& node) {
       {"minimum", {WriteExtreme<'<'>, Takes::kIntegers}},
       {"mul", {WriteArithmetic, Takes::kNarrow, CheckArithmetic}},
       {"pad", {WritePad, Takes::kAny}},
-      {"prelu", {WritePrelu}},
+      {"prelu", {WriteArithmetic}},
       {"quantize", {WriteQuantize, Takes::kAny, CheckConversion}},
       {"reduce_max", {WriteReduction}},
       {"reduce_min", {WriteReduction}},
@@ -492,7 +398,7 @@ void ForEachElement(Layer& layer,
                 });
 }
 
-Loops LoopsOfMatmul(const Node& node) {
+Loops LoopsOfMatmul(const Node& node, bool by_rows) {
   // The result's rows follow `a` alone, and its columns `b` alone.
   const auto strides = [&](int64_t i, int64_t row, int64_t column) {
     Shape frame = node.shape();
@@ -502,9 +408,10 @@ Loops LoopsOfMatmul(const Node& node) {
     steps.end()[-1] = column;
     return steps;
   };
-  return LoopsOver(node.shape(),
-                   {strides(0, node.operand(0).tensor().channels(), 0),
-                    strides(1, 0, 1), StridesOf(node.shape())});
+  Shape walked = node.shape();
+  if (by_rows) walked.back() = 1;
+  return LoopsOver(walked, {strides(0, node.operand(0).tensor().channels(), 0),
+                            strides(1, 0, 1), StridesOf(node.shape())});
 }
 
 absl::Status CheckTensor(const TensorType& type) {

@@ -2,6 +2,7 @@
 #define QMILL_PLUGINS_CMSIS_NN_BUILTIN_H_
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "layer.h"
@@ -24,17 +25,27 @@ absl::StatusOr<CFunction> Emit(const Node& node);
 void WriteConvolution(Layer& layer);
 void WritePool(Layer& layer);
 void WriteSoftmax(Layer& layer);
+void WriteArithmetic(Layer& layer);
+void WriteClip(Layer& layer);
+void WriteRescale(Layer& layer);
+void WriteTable(Layer& layer);
+void WriteMatmul(Layer& layer);
+// False, with nothing written, unless its axes are neighbours and it has one
+// ratio.
+bool WriteReductionOfRows(Layer& layer);
 
 // Gives `body` each element of the broadcast operands, and then the offset of
 // the result's.
 void ForEachElement(Layer& layer,
                     const std::function<void(const Offsets&)>& body);
 // Over the result, with the offsets of a row of `a`, a column of `b` and
-// itself.
-Loops LoopsOfMatmul(const Node& node);
+// itself. With `by_rows`, over its first column alone.
+Loops LoopsOfMatmul(const Node& node, bool by_rows = false);
 
 // The initializer of the node's qm_stage, and the ratios that go with it.
 std::string StageOf(const Node& node);
+std::string StageOf(ScalarType type,
+                    const std::optional<Requantization>& stage);
 Ints RatiosOf(const Node& node);
 // Declares those ratios, and gives the name for them.
 std::string DeclareRatios(Layer& layer);

@@ -43,15 +43,6 @@ Ints Ratios(const Stage& stage) {
   return ratios;
 }
 
-std::string Initializer(ScalarType type, const Stage& stage) {
-  if (!stage) return Braced(TypeTag(type), "QM_WIDE", 1, 0, 2, 0, 0, 0, 0);
-  const bool shared = stage->shifts.size() == 1;
-  return Braced(TypeTag(type), MethodTag(stage->method), stage->shifts.size(),
-                shared ? stage->multipliers[0] : 0,
-                std::ranges::min(stage->shifts), stage->source_zero_point,
-                stage->output_zero_point, stage->clamp.min, stage->clamp.max);
-}
-
 // Most int48 sums never pass 32 bits. If so, this gives the stage the same
 // ratios with Q31 multipliers, which is the form that kernels are quick at.
 bool ShortenSums(const Convolution& conv, Stage& stage) {
@@ -79,14 +70,50 @@ std::string DeclareTable(Layer& layer, const Ints& biases, bool long_sums,
 int64_t ScratchBytes(const Convolution& conv) {
   const int64_t size = SizeOf(conv.node->operand(0).scalar());
   const int64_t patch = conv.IsPointwise() ? 0 : conv.depth() * size;
-  const bool pairs = conv.pixels() > 1 && conv.filters > conv.groups;
-  return patch + (pairs ? 4 * RoundUp(conv.depth(), 4) : 0);
+  const bool widens = conv.pixels() >= 4 && conv.filters > conv.groups;
+  return patch + (widens ? 8 * RoundUp(conv.depth(), 4) : 0);
+}
+
+bool IsDepthwise(const Convolution& conv) {
+  return conv.groups == conv.channels && conv.groups == conv.filters &&
+         conv.groups >= kLanes;
+}
+
+// The member `packed` of qm_conv. The kernels sum 16 times each product, of
+// inputs that still have their zero point.
+int64_t PackedBytes(const Convolution& conv) {
+  const int64_t bytes = RoundUp((conv.depth() + 1) / 2, 4);
+  return conv.IsRegular() && !IsDepthwise(conv) &&
+                 conv.node->operand(1).scalar() == kInt4 &&
+                 bytes < conv.depth() && conv.LargestSum() <= INT32_MAX / 16
+             ? bytes
+             : 0;
+}
+
+// Each run of `count` weights, in the low halves of so many bytes and then in
+// their high halves.
+Ints Packed(const Ints& weights, int64_t count, int64_t bytes) {
+  Ints packed(std::ssize(weights) / count * bytes);
+  for (int64_t i = 0; i < std::ssize(weights); ++i) {
+    packed[i / count * bytes + i % count % bytes] +=
+        i % count < bytes ? weights[i] & 15 : weights[i] * 16;
+  }
+  return packed;
 }
 
 }  // namespace
 
+std::string StageOf(ScalarType type, const Stage& stage) {
+  if (!stage) return Braced(TypeTag(type), "QM_WIDE", 1, 0, 2, 0, 0, 0, 0);
+  const bool shared = stage->shifts.size() == 1;
+  return Braced(TypeTag(type), MethodTag(stage->method), stage->shifts.size(),
+                shared ? stage->multipliers[0] : 0,
+                std::ranges::min(stage->shifts), stage->source_zero_point,
+                stage->output_zero_point, stage->clamp.min, stage->clamp.max);
+}
+
 std::string StageOf(const Node& node) {
-  return Initializer(node.scalar(), Requantization::Of(node));
+  return StageOf(node.scalar(), Requantization::Of(node));
 }
 
 Ints RatiosOf(const Node& node) { return Ratios(Requantization::Of(node)); }
@@ -172,11 +199,13 @@ void WriteConvolution(Layer& layer) {
       node.operand(2).scalar() == kInt48 && !ShortenSums(conv, stage);
   for (const char* kernel : {"stage", "window", "filter"}) layer.Use(kernel);
   const std::string x = layer.Operand(0);
-  layer.Line("static const qm_conv conv = {\n    $0,\n    $1, $2, $3, $4, $5};",
-             WindowOf(node.operand(0).scalar(), conv.batch, conv.channels,
-                      conv.window),
-             conv.filters, conv.groups, conv.input_zero, long_sums ? 1 : 0,
-             Initializer(node.scalar(), stage));
+  const int64_t packed = PackedBytes(conv);
+  layer.Line(
+      "static const qm_conv conv = {\n    $0,\n    $1, $2, $3, $4, $5, $6};",
+      WindowOf(node.operand(0).scalar(), conv.batch, conv.channels,
+               conv.window),
+      conv.filters, conv.groups, conv.input_zero, long_sums ? 1 : 0, packed,
+      StageOf(node.scalar(), stage));
   if (!conv.IsRegular()) {
     layer.Use("any_conv");
     const std::string weights = layer.Operand(1);
@@ -184,17 +213,25 @@ void WriteConvolution(Layer& layer) {
     layer.Line("qm_convolve_any(&conv, $0, $1, $2, $3, $4, $5, y);", x,
                TypeTag(node.operand(1).scalar()), node.Int("weight_zero_point"),
                weights, biases, DeclareRatios(layer));
-  } else if (conv.groups == conv.channels && conv.groups == conv.filters &&
-             conv.groups >= kLanes) {
+  } else if (IsDepthwise(conv)) {
     layer.Use("depthwise");
-    layer.Table("weights", kInt8, conv.WeightsByTap());
+    const Ints weights = conv.WeightsByTap();
+    const int64_t half = (std::ssize(weights) + 1) / 2;
+    const bool is_int4 = node.operand(1).scalar() == kInt4;
+    layer.Table("weights", kInt8,
+                is_int4 ? Packed(weights, std::ssize(weights), half) : weights);
+    if (is_int4)
+      layer.Line("weights = qm_unpack(weights, $0, $1);", half,
+                 layer.Scratch(2 * half));
     layer.Line("qm_depthwise(&conv, $0, weights, $1, y);", x,
                DeclareTable(layer, node.operand(2).constant()->ToInts(),
                             long_sums, stage));
   } else {
     layer.Use("conv");
     Ints weights = node.operand(1).constant()->ToInts();
-    if (conv.depth() % 4 != 0) weights.resize(weights.size() + kSpareWeights);
+    if (packed > 0) weights = Packed(weights, conv.depth(), packed);
+    if (packed == 0 && conv.depth() % 4 != 0)
+      weights.resize(weights.size() + kSpareWeights);
     layer.Table("weights", kInt8, weights);
     const std::string table =
         DeclareTable(layer, conv.FoldedBiases(), long_sums, stage);

@@ -23,10 +23,13 @@ int64_t StoredBytes(const Tensor& constant) {
                  std::max(SizeOf(constant.scalar()), 4));
 }
 
-void AppendArray(size_t number, const Tensor& constant, std::string& text) {
-  absl::StrAppend(&text, "static const ", CType(constant.scalar()), " data",
-                  number, "[",
-                  StoredBytes(constant) / SizeOf(constant.scalar()), "] = {");
+}  // namespace
+
+void AppendArray(const std::string& name, const Tensor& constant,
+                 std::string& text) {
+  absl::StrAppend(&text, "static const ", CType(constant.scalar()), " ", name,
+                  "[", StoredBytes(constant) / SizeOf(constant.scalar()),
+                  "] = {");
   size_t column = kLineWidth;
   const auto append = [&](const std::string& literal) {
     if (column + literal.size() >= kLineWidth) {
@@ -45,8 +48,6 @@ void AppendArray(size_t number, const Tensor& constant, std::string& text) {
   }
   text += "\n};\n";
 }
-
-}  // namespace
 
 std::string Definitions::NameOf(const Tensor& constant) {
   const auto [entry, is_new] = constant_numbers_.try_emplace(
@@ -86,7 +87,7 @@ std::string Definitions::AddLoopBody(const Node& loop,
 std::string Definitions::Text() const {
   std::string text = absl::StrCat(KernelText("base"), "\n", kernels_);
   for (size_t i = 0; i < constants_.size(); ++i)
-    AppendArray(i, constants_[i], text);
+    AppendArray(absl::StrCat("data", i), constants_[i], text);
   return text + functions_;
 }
 

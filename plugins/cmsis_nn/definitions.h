@@ -12,6 +12,9 @@
 
 namespace qmill::cmsis_nn {
 
+void AppendArray(const std::string& name, const Tensor& constant,
+                 std::string& text);
+
 // All of a C file that comes before its run function. Each is written once.
 class Definitions {
  public:

@@ -123,7 +123,7 @@ void WriteElementwise(Layer& layer) {
   });
 }
 
-void WriteClip(Layer& layer) {
+void WritePlainClip(Layer& layer) {
   const Node& node = layer.node();
   ForEachElement(layer, [&](const Offsets& x) {
     Store(layer, x[1], x[0], {node.Float("min"), node.Float("max")});
@@ -280,7 +280,7 @@ void WritePooling(bool averages, Layer& layer) {
                averages ? "taps > 0 ? sum / taps : 0" : "sum");
 }
 
-void WriteMatmul(Layer& layer) {
+void WriteFloatMatmul(Layer& layer) {
   const Node& node = layer.node();
   const std::string a = layer.Operand(0);
   const std::string b = layer.Operand(1);
@@ -306,12 +306,12 @@ Writer WriterOf(const Node& node) {
       {"arg_top_k", WriteTopK, true},
       {"avg_pool", [](Layer& layer) { WritePooling(true, layer); }},
       {"cast", WriteCast, true},
-      {"clip", WriteClip, true},
+      {"clip", WritePlainClip, true},
       {"conv2d", WriteFilters},
       {"cumulative_product", WriteCumulative, true},
       {"cumulative_sum", WriteCumulative, true},
       {"dense", WriteFilters},
-      {"matmul", WriteMatmul},
+      {"matmul", WriteFloatMatmul},
       {"max_pool", [](Layer& layer) { WritePooling(false, layer); }},
       {"mean", WriteReduction}};
   const Row* row = std::ranges::find(kRows, node.op().name(), &Row::op);

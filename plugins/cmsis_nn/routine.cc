@@ -1,12 +1,13 @@
 #include "routine.h"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include "absl/strings/str_join.h"
-#include "arena.h"
 #include "builtin.h"
 #include "library.h"
+#include "qmill/analysis/liveness.h"
 #include "qmill/ir/rewriter.h"
 
 namespace qmill::cmsis_nn {
@@ -38,8 +39,8 @@ std::string InArena(ScalarType type, int64_t offset) {
 }
 
 std::string Copy(const std::string& to, const std::string& from,
-                 const TensorType& type) {
-  return absl::StrCat("  memcpy(", to, ", ", from, ", ", type.bytes(), ");\n");
+                 int64_t bytes) {
+  return absl::StrCat("  memcpy(", to, ", ", from, ", ", bytes, ");\n");
 }
 
 }  // namespace
@@ -47,154 +48,170 @@ std::string Copy(const std::string& to, const std::string& from,
 Routine::Routine(Graph flat, std::vector<State> states)
     : graph_(std::move(flat)),
       states_(std::move(states)),
-      live_(AnalyzeLiveness(graph_)) {}
+      inputs_(NamesOf(graph_.inputs().size(), "in", states_, &State::input)),
+      outputs_(NamesOf(graph_.output_types().size(), "out", states_,
+                       &State::output)) {}
 
 absl::StatusOr<std::unique_ptr<Routine>> Routine::Make(
     Graph flat, std::vector<State> states, Definitions& definitions) {
   std::unique_ptr<Routine> routine(
       new Routine(std::move(flat), std::move(states)));
   for (const Node* node : routine->graph_.nodes()) {
-    const absl::Status status = routine->AddStep(*node, definitions);
-    if (node->Is(Structure::kScan)) QMILL_RETURN_IF_ERROR(status);
-    QMILL_REQUIRE(status.ok(), "the C backend cannot take ", node->Describe(),
-                  ": ", status.message(), "; ", WayOut(*node));
+    absl::StatusOr<std::optional<Step>> step = StepOf(*node, definitions);
+    if (node->Is(Structure::kScan)) QMILL_RETURN_IF_ERROR(step.status());
+    QMILL_REQUIRE(step.ok(), "the C backend cannot take ", node->Describe(),
+                  ": ", step.status().message(), "; ", WayOut(*node));
+    if (std::optional<Step>& made = *step)
+      routine->steps_.push_back(*std::move(made));
   }
-  QMILL_RETURN_IF_ERROR(routine->NameParameters());
-  routine->PlaceBuffers();
+  routine->LayOut();
+  QMILL_RETURN_IF_ERROR(routine->CheckStates());
   return routine;
 }
 
-absl::Status Routine::AddStep(const Node& node, Definitions& definitions) {
+absl::StatusOr<std::optional<Routine::Step>> Routine::StepOf(
+    const Node& node, Definitions& definitions) {
   if (node.Is(Structure::kTuple) || node.Is(Structure::kTupleItem))
-    return absl::OkStatus();
+    return std::nullopt;
   if (node.Is(Structure::kPlaceholder) || node.Is(Structure::kConstant)) {
     QMILL_REQUIRE(!node.type().is_tuple(), "it is a tuple");
-    return CheckTensor(node.tensor());
+    QMILL_RETURN_IF_ERROR(CheckTensor(node.tensor()));
+    return std::nullopt;
   }
+  Step step{&node};
   if (node.Is(Structure::kScan)) {
     QMILL_ASSIGN_OR_RETURN(Graph body, InlineRegions(node.graph()));
-    QMILL_ASSIGN_OR_RETURN(steps_.emplace_back(Step{&node}).body,
-                           Make(std::move(body), {}, definitions));
-    alignment_ = std::max(alignment_, steps_.back().body->alignment_);
-    return absl::OkStatus();
+    QMILL_ASSIGN_OR_RETURN(step.body, Make(std::move(body), {}, definitions));
+    return step;
   }
   QMILL_RETURN_IF_ERROR(CheckBuiltin(node));
   if (SharesOperandBuffers(node) || node.tensor().elements() == 0) {
-    return absl::OkStatus();
+    return std::nullopt;
   }
-  Layer& layer =
-      *steps_.emplace_back(Step{&node, std::make_unique<Layer>(node)}).layer;
+  step.layer = std::make_unique<Layer>(node);
   ++definitions.layers;
   if (definitions.library_builds != 0 && IsLibraryOperator(node) &&
       !IsFloat(node.scalar()) && !Emit(node).ok()) {
     const absl::Status status =
-        WriteLibraryCall(layer, definitions.library_builds);
+        WriteLibraryCall(*step.layer, definitions.library_builds);
     if (status.ok()) {
       ++definitions.library_layers;
-      return status;
+      return step;
     }
     definitions.remarks.push_back(absl::StrCat(
         node.Describe(),
         " uses a builtin kernel, not CMSIS-NN: ", status.message()));
   }
-  WriteBuiltin(layer);
-  return absl::OkStatus();
+  WriteBuiltin(*step.layer);
+  return step;
 }
 
-absl::Status Routine::NameParameters() {
-  inputs_ = NamesOf(graph_.inputs().size(), "in", states_, &State::input);
-  outputs_ =
-      NamesOf(graph_.output_types().size(), "out", states_, &State::output);
-  for (size_t i = 0; i < inputs_.size(); ++i) {
-    parameters_[BufferOf(*graph_.inputs()[i])] = inputs_[i];
-    footprint_.inputs_and_outputs += graph_.inputs()[i]->tensor().bytes();
-  }
-  const Ints& buffers = live_.buffers_of[graph_.result().index()];
-  for (size_t i = 0; i < outputs_.size(); ++i) {
-    // A state is copied once all that reads the old one is done.
-    if (IsState(outputs_[i])) continue;
-    footprint_.inputs_and_outputs += graph_.output_types()[i].bytes();
-    if (live_.buffers[buffers[i]].constant == nullptr)
-      parameters_.try_emplace(buffers[i], outputs_[i]);
-  }
-  for (size_t i = 0; i < outputs_.size(); ++i) {
-    const auto source = parameters_.find(buffers[i]);
-    QMILL_REQUIRE(source == parameters_.end() || !IsState(source->second) ||
-                      source->second == outputs_[i] ||
-                      std::count(outputs_.begin(), outputs_.begin() + i,
-                                 source->second) == 0,
-                  "the C backend cannot give a state as it was after it has "
-                  "given the new one; reorder the outputs");
-  }
-  return absl::OkStatus();
-}
-
-Ints Routine::ScratchOf(const Step& loop) const {
-  Ints offsets = {RoundUp(loop.body->footprint_.arena, alignment_)};
+Ints Routine::ScratchOf(const Step& loop) {
+  const int64_t alignment = loop.body->alignment_;
+  Ints offsets = {loop.body->footprint_.arena};
   for (int64_t i = 0; i < Scan::Of(*loop.node).carried; ++i)
     offsets.push_back(
         offsets.back() +
-        RoundUp(loop.node->operand(i).tensor().bytes(), alignment_));
+        RoundUp(loop.node->operand(i).tensor().bytes(), alignment));
   return offsets;
 }
 
-void Routine::PlaceBuffers() {
-  for (const Step& step : steps_) {
-    for (size_t e = 0;
-         const int64_t buffer : live_.buffers_of[step.node->index()]) {
-      const ScalarType type = step.node->type().elements()[e++].scalar;
-      if (step.body != nullptr || !parameters_.contains(buffer))
-        alignment_ = std::max<int64_t>(alignment_, SizeOf(type));
-    }
-  }
-  std::vector<Block> blocks;
-  std::vector<int64_t*> offsets;
-  for (Step& step : steps_) {
-    const int64_t time = step.node->index();
-    for (const int64_t buffer : live_.buffers_of[time]) {
-      if (parameters_.contains(buffer)) continue;
-      blocks.push_back(
-          {live_.buffers[buffer].bytes, time, live_.buffers[buffer].last});
-      offsets.push_back(&offsets_[buffer]);
-    }
-    const int64_t scratch = step.layer != nullptr ? step.layer->scratch_bytes()
-                                                  : ScratchOf(step).back();
-    if (scratch > 0) {
-      blocks.push_back({scratch, time, time});
-      offsets.push_back(&step.scratch_offset);
-    }
-  }
-  for (Block& block : blocks) block.bytes = RoundUp(block.bytes, alignment_);
-  const Arena arena = LayOut(blocks);
-  for (size_t i = 0; i < blocks.size(); ++i) *offsets[i] = arena.offsets[i];
-  // Callers declare an array of this size, which cannot be empty.
-  footprint_.arena = std::max(arena.bytes, alignment_);
-  footprint_.peak = arena.peak_bytes;
-  if (!blocks.empty()) footprint_.peak_node = graph_.nodes()[arena.peak_step];
+int64_t Routine::ScratchBytes(const Step& step) {
+  return step.layer != nullptr ? step.layer->scratch_bytes()
+                               : ScratchOf(step).back();
 }
 
-std::string Routine::PointerTo(int64_t buffer, ScalarType type,
+MemoryRules Routine::Rules(int library_builds) const {
+  MemoryRules rules{.alignment = alignment_};
+  rules.scratch = [library_builds](const Node& node) -> int64_t {
+    Definitions unused;
+    unused.library_builds = library_builds;
+    const std::optional<Step> step =
+        StepOf(node, unused).value_or(std::nullopt);
+    return step ? ScratchBytes(*step) : 0;
+  };
+  // A state is copied once all that reads the old one is done.
+  for (const State& state : states_) rules.kept_outputs.push_back(state.output);
+  return rules;
+}
+
+void Routine::LayOut() {
+  std::map<const Node*, int64_t> scratch;
+  for (const Step& step : steps_) {
+    scratch[step.node] = ScratchBytes(step);
+    if (step.body != nullptr)
+      alignment_ = std::max(alignment_, step.body->alignment_);
+    for (const TensorType& type : step.node->type().elements())
+      alignment_ = std::max<int64_t>(alignment_, SizeOf(type.scalar));
+  }
+  for (const TensorType& type : graph_.output_types())
+    alignment_ = std::max<int64_t>(alignment_, SizeOf(type.scalar));
+  MemoryRules rules = Rules(0);
+  rules.scratch = [&](const Node& node) { return scratch[&node]; };
+  layout_ = LayOutArena(graph_, rules);
+  // Callers declare an array of this size, which cannot be empty.
+  footprint_.arena = std::max(layout_.bytes, alignment_);
+  footprint_.peak = layout_.peak_bytes;
+  footprint_.peak_node = layout_.peak_node;
+  for (const Node* input : graph_.inputs())
+    footprint_.inputs_and_outputs += input->tensor().bytes();
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    if (!IsState(outputs_[i]))
+      footprint_.inputs_and_outputs += graph_.output_types()[i].bytes();
+  }
+}
+
+absl::Status Routine::CheckStates() const {
+  for (size_t i = 0;
+       const Address& source : LayoutOf(graph_.result()).results) {
+    const auto earlier = absl::MakeSpan(outputs_).first(i++);
+    QMILL_REQUIRE(
+        source.base != Address::Base::kInput ||
+            std::ranges::count(earlier, inputs_[source.position]) == 0,
+        "the C backend cannot give a state as it was after it has "
+        "given the new one; reorder the outputs");
+  }
+  return absl::OkStatus();
+}
+
+std::string Routine::PointerTo(const Address& address, ScalarType type,
                                Definitions& definitions) {
-  if (const Tensor* constant = live_.buffers[buffer].constant)
-    return definitions.NameOf(*constant);
-  if (parameters_.contains(buffer))
-    return *used_.insert(parameters_[buffer]).first;
-  return InArena(type, offsets_[buffer]);
+  using enum Address::Base;
+  if (address.base == kArena) return InArena(type, address.offset);
+  const std::string start =
+      address.base == kConstant
+          ? definitions.NameOf(*address.constant)
+          : *used_
+                 .insert((address.base == kInput ? inputs_
+                                                 : outputs_)[address.position])
+                 .first;
+  return address.offset == 0
+             ? start
+             : absl::StrCat(start, " + ", address.offset / SizeOf(type));
 }
 
 std::string Routine::CallLayer(const Step& step, Definitions& definitions) {
   const Layer& layer = *step.layer;
+  const NodeLayout& own = LayoutOf(*step.node);
+  const ScalarType type = step.node->scalar();
+  if (own.copies) {
+    std::string calls;
+    for (const auto& [from, to, bytes] : *own.copies) {
+      const std::string target = PointerTo(to, type, definitions);
+      calls += Copy(target, PointerTo(from, type, definitions), bytes);
+    }
+    return calls;
+  }
   std::vector<std::string> arguments;
   for (const Layer::Parameter& parameter : layer.parameters()) {
     arguments.push_back(parameter.operand == nullptr
                             ? definitions.NameOf(parameter.table)
-                            : PointerTo(BufferOf(*parameter.operand),
+                            : PointerTo(LayoutOf(*parameter.operand).results[0],
                                         parameter.type, definitions));
   }
-  arguments.push_back(
-      PointerTo(BufferOf(*step.node), step.node->scalar(), definitions));
+  arguments.push_back(PointerTo(own.results[0], type, definitions));
   if (layer.scratch_bytes() > 0)
-    arguments.push_back(absl::StrCat("memory + ", step.scratch_offset));
+    arguments.push_back(absl::StrCat("memory + ", own.scratch));
   return absl::StrCat(
       "  ", layer.can_fail() ? "status = " : "", definitions.NameOf(layer), "(",
       absl::StrJoin(arguments, ", "), ");\n",
@@ -219,7 +236,8 @@ std::string Routine::CallLoop(const Step& step, Definitions& definitions) {
   };
   std::vector<std::string> inputs;
   for (const Node* x : node.operands())
-    inputs.push_back(PointerTo(BufferOf(*x), x->scalar(), definitions));
+    inputs.push_back(
+        PointerTo(LayoutOf(*x).results[0], x->scalar(), definitions));
   for (size_t i = scan.carried; i < inputs.size(); ++i)
     inputs[i] = element(inputs[i], node.operand(i).tensor());
   const Ints scratch = ScratchOf(step);
@@ -228,14 +246,14 @@ std::string Routine::CallLoop(const Step& step, Definitions& definitions) {
   std::string after;
   for (int64_t i = 0; const TensorType& type : node.type().elements()) {
     const std::string result =
-        PointerTo(live_.buffers_of[node.index()][i], type.scalar, definitions);
+        PointerTo(LayoutOf(node).results[i], type.scalar, definitions);
     outputs.push_back(
         i < scan.carried
-            ? InArena(type.scalar, step.scratch_offset + scratch[i])
+            ? InArena(type.scalar, LayoutOf(node).scratch + scratch[i])
             : element(result, type));
     if (i < scan.carried) {
-      before += Copy(result, std::exchange(inputs[i], result), type);
-      after += "  " + Copy(result, outputs[i], type);
+      before += Copy(result, std::exchange(inputs[i], result), type.bytes());
+      after += "  " + Copy(result, outputs[i], type.bytes());
     }
     ++i;
   }
@@ -245,26 +263,30 @@ std::string Routine::CallLoop(const Step& step, Definitions& definitions) {
       "$4);\n"
       "    if (status != 0) return status;\n$5  }\n",
       before, scan.steps, name, absl::StrJoin(inputs, ", "),
-      step.scratch_offset, after);
+      LayoutOf(node).scratch, after);
 }
 
 std::string Routine::WriteCalls(Definitions& definitions) {
   std::string calls;
   for (const Step& step : steps_) {
-    absl::StrAppend(&calls, "  ", Comment(step.node->Describe()), "\n",
-                    step.layer != nullptr ? CallLayer(step, definitions)
-                                          : CallLoop(step, definitions));
+    const std::string call = step.layer != nullptr
+                                 ? CallLayer(step, definitions)
+                                 : CallLoop(step, definitions);
+    if (!call.empty())
+      absl::StrAppend(&calls, "  ", Comment(step.node->Describe()), "\n", call);
   }
   // What is an input, a constant or an earlier output has no layer to write it.
-  const Ints& buffers = live_.buffers_of[graph_.result().index()];
-  for (size_t i = 0; i < buffers.size(); ++i) {
+  for (size_t i = 0; i < outputs_.size(); ++i) {
     const TensorType& type = graph_.output_types()[i];
-    const auto own = parameters_.find(buffers[i]);
-    if (own != parameters_.end() && own->second == outputs_[i]) continue;
-    calls += Copy(*used_.insert(outputs_[i]).first,
-                  PointerTo(buffers[i], type.scalar, definitions), type);
+    const std::string source = PointerTo(LayoutOf(graph_.result()).results[i],
+                                         type.scalar, definitions);
+    if (source != outputs_[i]) {
+      calls += Copy(outputs_[i], source, type.bytes());
+    } else if (type.elements() == 0 || IsState(source)) {
+      absl::StrAppend(&calls, "  (void)", source, ";\n");
+    }
   }
-  for (const auto& [buffer, name] : parameters_) {
+  for (const std::string& name : inputs_) {
     if (!used_.contains(name)) absl::StrAppend(&calls, "  (void)", name, ";\n");
   }
   return calls;

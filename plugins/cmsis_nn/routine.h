@@ -2,14 +2,14 @@
 #define QMILL_PLUGINS_CMSIS_NN_ROUTINE_H_
 
 #include <cstdint>
-#include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
 #include "definitions.h"
-#include "qmill/analysis/liveness.h"
+#include "qmill/backends/fit.h"
 #include "qmill/ir/states.h"
 
 namespace qmill::cmsis_nn {
@@ -37,6 +37,8 @@ class Routine {
   // Without its constants.
   const Footprint& footprint() const { return footprint_; }
   int64_t alignment() const { return alignment_; }
+  // For a graph like this one, with the Builds of CMSIS-NN to allow for.
+  MemoryRules Rules(int library_builds) const;
   // Those for inputs and outputs, each with a comma after it.
   std::string Parameters() const;
   // Statements that use those, `memory` and `status`.
@@ -48,35 +50,35 @@ class Routine {
     const Node* node;
     std::unique_ptr<Layer> layer;
     std::unique_ptr<Routine> body;
-    int64_t scratch_offset = 0;
   };
 
   Routine(Graph flat, std::vector<State> states);
 
-  absl::Status AddStep(const Node& node, Definitions& definitions);
-  absl::Status NameParameters();
-  void PlaceBuffers();
+  // Nothing for a node that takes no code.
+  static absl::StatusOr<std::optional<Step>> StepOf(const Node& node,
+                                                    Definitions& definitions);
   // For a loop, where the next of each carried value lies in its scratch, and
   // then the end of that.
-  Ints ScratchOf(const Step& loop) const;
+  static Ints ScratchOf(const Step& loop);
+  static int64_t ScratchBytes(const Step& step);
+
+  void LayOut();
+  absl::Status CheckStates() const;
   std::string CallLayer(const Step& step, Definitions& definitions);
   std::string CallLoop(const Step& step, Definitions& definitions);
-  std::string PointerTo(int64_t buffer, ScalarType type,
+  std::string PointerTo(const Address& address, ScalarType type,
                         Definitions& definitions);
-  int64_t BufferOf(const Node& node) const {
-    return live_.buffers_of[node.index()][0];
+  const NodeLayout& LayoutOf(const Node& node) const {
+    return layout_.nodes[node.index()];
   }
 
   Graph graph_;
   std::vector<State> states_;
-  Liveness live_;
+  ArenaLayout layout_;
   std::vector<Step> steps_;
   // Where each input and output is.
   std::vector<std::string> inputs_;
   std::vector<std::string> outputs_;
-  // By buffer, which of those holds it, or else its offset in the arena.
-  std::map<int64_t, std::string> parameters_;
-  std::map<int64_t, int64_t> offsets_;
   std::set<std::string> used_;
   int64_t alignment_ = 4;
   Footprint footprint_;

@@ -5,7 +5,11 @@
 #include <array>
 #include <cstring>
 
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "ev.h"
+#include "lines.h"
+#include "qmill/backends/device.h"
 #include "qmill/ir/facets.h"
 #include "qmill/ir/image.h"
 
@@ -133,23 +137,23 @@ absl::StatusOr<Type> InferPreprocess(const Node& node) {
   return type;
 }
 
-absl::Status Preprocess(const Node& node, Inputs in, Outputs out) {
-  QMILL_ASSIGN_OR_RETURN(const ImageLayout layout,
-                         ImageLayout::Of(out[0].shape()));
-  const Frames frames(node, in[0].data<uint8_t>());
+// `lines` are counted through the batch.
+void PreprocessLines(const Node* of, const ImageLayout& layout,
+                     const std::byte* in, Share lines, std::byte* out) {
+  const Node& node = *of;
+  const Frames frames(node, reinterpret_cast<const uint8_t*>(in));
   const Rectangle from = RectangleOf(node, "from");
   const Rectangle into = RectangleOf(node, "into");
   const std::byte* table = node.TensorAttr("table").data();
-  const int64_t size = SizeOf(out[0].scalar());
+  const int64_t size = SizeOf(node.scalar());
   const int64_t fill = node.Int("fill");
   const bool gives_bgr = node.String("order") == "bgr";
-  for (int64_t line = 0; line < layout.batch * layout.height; ++line) {
+  for (int64_t line = lines.begin; line < lines.end; ++line) {
     const int64_t frame = line / layout.height;
     const int64_t y = line % layout.height;
     const bool in_rows = y >= into.top && y < into.top + into.height;
     const Neighbours rows(y - into.top, into.height, from.top, from.height);
-    std::byte* image =
-        out[0].mutable_data() + frame * out[0].type().bytes() / layout.batch;
+    std::byte* image = out + frame * node.tensor().bytes() / layout.batch;
     for (int64_t x = 0; x < layout.width; ++x) {
       Pixel pixel = {fill, fill, fill};
       if (in_rows && x >= into.left && x < into.left + into.width) {
@@ -168,7 +172,82 @@ absl::Status Preprocess(const Node& node, Inputs in, Outputs out) {
       }
     }
   }
+}
+
+absl::Status Preprocess(const Node& node, Inputs in, Outputs out) {
+  QMILL_ASSIGN_OR_RETURN(const ImageLayout layout,
+                         ImageLayout::Of(node.shape()));
+  PreprocessLines(&node, layout, in[0].data(),
+                  {0, layout.batch * layout.height}, out[0].mutable_data());
   return absl::OkStatus();
+}
+
+std::unique_ptr<HostKernel> PreprocessKernel(const Node& node,
+                                             absl::string_view isa) {
+  const ImageLayout layout = *ImageLayout::Of(node.shape());
+  if (isa == "scalar" || layout.batch != 1 || layout.channels_first)
+    return nullptr;
+  return std::make_unique<Lines>(
+      node, 0, std::bind_front(PreprocessLines, &node, layout));
+}
+
+// All of the above, for one element.
+constexpr char kOpenCl[] = R"(
+const int c = i / CHANNEL_STEP % CHANNELS, frame = i / (CHANNELS * HEIGHT * WIDTH);
+const int pixel = i / PIXEL_STEP % (HEIGHT * WIDTH);
+const int2 at = (int2)(pixel / WIDTH, pixel % WIDTH) - into.xy;
+long3 level = FILL;
+if (all(at >= 0) && all(at < into.zw)) {
+  const long2 twice = 2 * convert_long2(into.zw), last = convert_long2(from.zw - 1);
+  const long2 exact = ((2 * convert_long2(at) + 1) * (last + 1) - twice / 2) * 4096;
+  const long2 position = clamp((exact + twice / 2) / twice, (long2)0, last * 4096);
+  long3 sum = 1 << 23;
+  for (int corner = 0; corner < 4; ++corner) {
+    const long2 side = (long2)(corner / 2, corner % 2);
+    const long2 weight = side * (position & 4095) + (1 - side) * (4096 - (position & 4095));
+    const int2 p = from.xy + convert_int2(min((position >> 12) + side, last));
+    int3 colour;
+    if (IS_NV12) {
+      const int luma = frame * (ROWS * COLUMNS * 3 / 2);
+      const int chroma = luma + (ROWS + p.x / 2) * COLUMNS + p.y / 2 * 2;
+      const int u = X0(chroma) - 128, v = X0(chroma + 1) - 128;
+      colour = 1164 * max(X0(luma + p.x * COLUMNS + p.y) - 16, 0) + 500;
+      colour = clamp((colour + (int3)(1596 * v, -813 * v - 391 * u, 2018 * u)) / 1000, 0, 255);
+    } else {
+      const int j = ((frame * ROWS + p.x) * COLUMNS + p.y) * 3;
+      colour = (int3)((int)X0(j + 2 * IS_BGR), (int)X0(j + 1), (int)X0(j + 2 - 2 * IS_BGR));
+    }
+    sum += weight.x * weight.y * convert_long3(colour);
+  }
+  level = sum >> 24;
+}
+if (CHANNELS == 1) return TABLE[(299 * level.x + 587 * level.y + 114 * level.z + 500) / 1000];
+return TABLE[c * 256 + (c == 1 ? level.y : c == 2 * GIVES_BGR ? level.x : level.z)];
+)";
+
+absl::StatusOr<ElementCode> PreprocessOnOpenCl(const Node& node) {
+  QMILL_ASSIGN_OR_RETURN(const ImageLayout layout,
+                         ImageLayout::Of(node.shape()));
+  const Frames frames(node, nullptr);
+  const std::pair<const char*, int64_t> constants[] = {
+      {"CHANNELS", layout.channels},
+      {"HEIGHT", layout.height},
+      {"WIDTH", layout.width},
+      {"CHANNEL_STEP", layout.IndexOf(0, 0, 1)},
+      {"PIXEL_STEP", layout.IndexOf(0, 1, 0)},
+      {"ROWS", frames.height()},
+      {"COLUMNS", frames.width()},
+      {"FILL", node.Int("fill")},
+      {"IS_NV12", node.String("format") == "nv12"},
+      {"IS_BGR", node.String("format") == "bgr"},
+      {"GIVES_BGR", node.String("order") == "bgr"}};
+  std::string body;
+  for (const auto& [name, value] : constants)
+    absl::StrAppendFormat(&body, "const int %s = %d;\n", name, value);
+  for (const char* name : {"from", "into"})
+    absl::StrAppendFormat(&body, "const int4 %s = (int4)(%s);\n", name,
+                          absl::StrJoin(node.IntList(name), ", "));
+  return ElementCode{body + kOpenCl, node.TensorAttr("table")};
 }
 
 }  // namespace
@@ -186,7 +265,9 @@ void AddPreprocessOp(Registrar& registrar) {
       .Attr("fill", 0)
       .Traits(kPure | kConverts)
       .Infer(InferPreprocess)
-      .Attach(Evaluate{Preprocess});
+      .Attach(Evaluate{Preprocess})
+      .Attach(Kernel{PreprocessKernel})
+      .Attach(EmitOpenCl{PreprocessOnOpenCl});
 }
 
 }  // namespace qmill::ev

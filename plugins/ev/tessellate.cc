@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "ev.h"
+#include "lines.h"
 #include "qmill/ir/facets.h"
 
 namespace qmill::ev {
@@ -38,11 +39,12 @@ struct Tiling {
             tile_height, tile_width, kBlock};
   }
 
-  // Calls copy(plain offset, tiled offset, count) for each block of each pixel.
+  // Calls copy(plain offset, tiled offset, count) for each block of each pixel
+  // of those lines, which are counted through the batch.
   template <typename Copy>
-  void ForEachBlock(Copy copy) const {
+  void ForEachBlock(Share lines, Copy copy) const {
     const int64_t tile_size = tile_height * tile_width * kBlock;
-    for (int64_t line = 0; line < batch * height; ++line) {
+    for (int64_t line = lines.begin; line < lines.end; ++line) {
       const int64_t y = line % height;
       const int64_t tile_row = line / height * rows() + y / tile_height;
       for (int64_t x = 0; x < width; ++x) {
@@ -88,25 +90,100 @@ absl::StatusOr<Type> InferDetessellate(const Node& node) {
   return type;
 }
 
+Tiling TilingOf(const Node& node, const Node& plain) {
+  return {plain.shape(), node.IntList("tile")};
+}
+
+// `rows` are those of tiles, through the batch.
+void TessellateRows(const Tiling& tiling, int64_t size, const std::byte* x,
+                    Share rows, std::byte* y) {
+  const int64_t row_bytes =
+      Product(tiling.TiledShape()) / tiling.batch / tiling.rows() * size;
+  std::memset(y + rows.begin * row_bytes, 0,
+              (rows.end - rows.begin) * row_bytes);
+  const auto line_of = [&](int64_t row) {
+    return row / tiling.rows() * tiling.height +
+           row % tiling.rows() * tiling.tile_height;
+  };
+  tiling.ForEachBlock({line_of(rows.begin), line_of(rows.end)},
+                      [&](int64_t plain, int64_t tiled, int64_t count) {
+                        std::memcpy(y + tiled * size, x + plain * size,
+                                    count * size);
+                      });
+}
+
+void DetessellateLines(const Tiling& tiling, int64_t size, const std::byte* x,
+                       Share lines, std::byte* y) {
+  tiling.ForEachBlock(lines, [&](int64_t plain, int64_t tiled, int64_t count) {
+    std::memcpy(y + plain * size, x + tiled * size, count * size);
+  });
+}
+
 absl::Status Tessellate(const Node& node, Inputs in, Outputs out) {
-  const int64_t size = SizeOf(in[0].scalar());
-  std::memset(out[0].mutable_data(), 0, out[0].type().bytes());
-  Tiling(in[0].shape(), node.IntList("tile"))
-      .ForEachBlock([&](int64_t plain, int64_t tiled, int64_t count) {
-        std::memcpy(out[0].mutable_data() + tiled * size,
-                    in[0].data() + plain * size, count * size);
-      });
+  const Tiling tiling = TilingOf(node, node.operand(0));
+  TessellateRows(tiling, SizeOf(node.scalar()), in[0].data(),
+                 {0, tiling.batch * tiling.rows()}, out[0].mutable_data());
   return absl::OkStatus();
 }
 
 absl::Status Detessellate(const Node& node, Inputs in, Outputs out) {
-  const int64_t size = SizeOf(in[0].scalar());
-  Tiling(out[0].shape(), node.IntList("tile"))
-      .ForEachBlock([&](int64_t plain, int64_t tiled, int64_t count) {
-        std::memcpy(out[0].mutable_data() + plain * size,
-                    in[0].data() + tiled * size, count * size);
-      });
+  const Tiling tiling = TilingOf(node, node);
+  DetessellateLines(tiling, SizeOf(node.scalar()), in[0].data(),
+                    {0, tiling.batch * tiling.height}, out[0].mutable_data());
   return absl::OkStatus();
+}
+
+bool IsOneImage(const Node& node, absl::string_view isa) {
+  return isa != "scalar" && node.tensor().rank() == 4 && node.shape()[0] == 1;
+}
+
+std::unique_ptr<HostKernel> TessellateKernel(const Node& node,
+                                             absl::string_view isa) {
+  if (!IsOneImage(node.operand(0), isa)) return nullptr;
+  const Tiling tiling = TilingOf(node, node.operand(0));
+  return std::make_unique<Lines>(
+      node, tiling.tile_height,
+      std::bind_front(TessellateRows, tiling, SizeOf(node.scalar())));
+}
+
+std::unique_ptr<HostKernel> DetessellateKernel(const Node& node,
+                                               absl::string_view isa) {
+  if (!IsOneImage(node, isa)) return nullptr;
+  return std::make_unique<Lines>(
+      node, 0,
+      std::bind_front(DetessellateLines, TilingOf(node, node),
+                      SizeOf(node.scalar())));
+}
+
+NodeOr TessellateInPieces(const Node& node, GraphBuilder& builder) {
+  const Tiling t = TilingOf(node, node.operand(0));
+  const NodeOr padded =
+      builder.Op("pad",
+                 {builder.Reshape(&node.operand(0),
+                                  {t.batch, t.height, t.width, t.channels})},
+                 {{"before", Ints(4)},
+                  {"after", Ints{0, t.rows() * t.tile_height - t.height,
+                                 t.columns() * t.tile_width - t.width,
+                                 t.blocks() * kBlock - t.channels}},
+                  {"fill", Tensor({node.scalar()})}});
+  return builder.Transpose(
+      builder.Reshape(padded, {t.batch, t.rows(), t.tile_height, t.columns(),
+                               t.tile_width, t.blocks(), kBlock}),
+      {0, 1, 3, 5, 2, 4, 6});
+}
+
+NodeOr DetessellateInPieces(const Node& node, GraphBuilder& builder) {
+  const Tiling t = TilingOf(node, node);
+  const NodeOr padded = builder.Reshape(
+      builder.Transpose(&node.operand(0), {0, 1, 4, 2, 5, 3, 6}),
+      {t.batch, t.rows() * t.tile_height, t.columns() * t.tile_width,
+       t.blocks() * kBlock});
+  return builder.Reshape(
+      builder.Op("slice", {padded},
+                 {{"begin", Ints(4)},
+                  {"steps", Ints(4, 1)},
+                  {"shape", Ints{t.batch, t.height, t.width, t.channels}}}),
+      node.shape());
 }
 
 }  // namespace
@@ -118,7 +195,9 @@ void AddTessellationOps(Registrar& registrar) {
       .RequiredAttr("tile", Ints{})
       .Traits(kPure | kMovesData)
       .Infer(InferTessellate)
-      .Attach(Evaluate{Tessellate});
+      .Attach(Evaluate{Tessellate})
+      .Attach(Decompose{TessellateInPieces})
+      .Attach(Kernel{TessellateKernel});
   registrar.AddOp("ev.detessellate")
       .Summary("Joins tiles into a tensor of the given shape")
       .Input("x")
@@ -126,7 +205,9 @@ void AddTessellationOps(Registrar& registrar) {
       .RequiredAttr("shape", Ints{})
       .Traits(kPure | kMovesData)
       .Infer(InferDetessellate)
-      .Attach(Evaluate{Detessellate});
+      .Attach(Evaluate{Detessellate})
+      .Attach(Decompose{DetessellateInPieces})
+      .Attach(Kernel{DetessellateKernel});
 }
 
 }  // namespace qmill::ev

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "batch.h"
+#include "program.h"
 #include "qmill/backends/backend.h"
-#include "qmill/backends/memory_plan.h"
 #include "qmill/backends/version.h"
 #include "target.h"
 
@@ -46,16 +46,12 @@ std::optional<BoundaryLayout> Boundary(const TensorType& type,
       .helper = "ev"};
 }
 
-// The region's graph is its program, so this only checks that it fits.
+// With no limit on memory there is nothing to schedule.
 absl::StatusOr<std::string> Compile(const Graph& region,
                                     const Options& options) {
   const Options target = options.Record("target");
   if (!target.Has("memory_bytes")) return "";
-  const int64_t needed = PlanMemory(region, /*alignment=*/16).arena_bytes;
-  QMILL_REQUIRE(needed <= target.Int("memory_bytes"), "its tensors need ",
-                needed, " bytes, but the target's memory_bytes is ",
-                target.Int("memory_bytes"), "; use a smaller batch or input");
-  return "";
+  return WriteProgram(region, target.Int("memory_bytes"));
 }
 
 absl::Status Register(Registrar& registrar) {
@@ -78,7 +74,9 @@ absl::Status Register(Registrar& registrar) {
       .prepare = Prepare,
       .accepts = Accepts,
       .boundary = Boundary,
-      .compile = Compile});
+      .compile = Compile,
+      .figures = FiguresOf});
+  registrar.Add(MemoryModel());
   return absl::OkStatus();
 }
 

@@ -179,7 +179,7 @@ std::vector<OptionSpec> TargetSpecs() {
       {"positive_slice_steps", kBool, "false",
        "Whether a slice must run forward"},
       {"memory_bytes", kInt, "",
-       "The most that a region's tensors may need at once"},
+       "Its own memory, for the tensors and weights in use"},
   };
 }
 

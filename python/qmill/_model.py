@@ -1,5 +1,6 @@
 import html
 import os
+import warnings
 from typing import Any, Unpack
 
 import numpy as np
@@ -11,7 +12,7 @@ from ._options import FilePath, Options, ReadOptions, as_text, checked
 from ._results import Evaluation, Port, Report, Summary, Timing
 from ._session import Session
 from ._sources import first_sample, opened
-from ._task import Metric, Progress, Task
+from ._task import Metric, Progress, QmillWarning, Task
 
 _READING = ("shape", "outputs", "signature", "max_detections")
 
@@ -78,21 +79,34 @@ class Model:
         except IndexError:
             if self._model.states():
                 raise Error("a model with states runs in model.session()") from None
-            session = _core.Session(self._model, self._threads, False, pad)
+            session = _core.Session(self._model, self._threads, False, pad, "")
         try:
             return session.run(inputs)
         finally:
             idle.append(session)
 
     def session(
-        self, *, threads: int | None = None, reference: bool = False, pad: bool = False
+        self,
+        *,
+        threads: int | None = None,
+        reference: bool = False,
+        pad: bool = False,
+        device: str = "",
     ) -> Session:
         """A session that spreads each run over `threads`; 0 means all cores.
 
         With `reference` it uses the plain evaluator that every fast path equals.
+        With a `device` it runs regions there.
         """
         threads = self._threads if threads is None else threads
-        return Session(_core.Session(self._model, threads, reference, pad))
+        model = self._model
+        if device:
+            task = Task({"device": device, "plugin": model.plugins()})
+            model = task.run(lambda call: call.open(self._model))
+        session = _core.Session(model, threads, reference, pad, device)
+        for message in session.warnings():
+            warnings.warn(message, QmillWarning, stacklevel=2)
+        return Session(session)
 
     def run_all(self, data: Any, **options: Unpack[Options]) -> dict[str, Array]:
         """Runs any data that `compile` takes, and joins the outputs along axis 0."""
@@ -138,10 +152,15 @@ class Model:
         return Report(Evaluation._of(printed), page)
 
     def bench(
-        self, *, seconds: float = 1, threads: int = 1, profile: bool = False
+        self,
+        *,
+        seconds: float = 1,
+        threads: int = 1,
+        profile: bool = False,
+        device: str = "",
     ) -> Timing:
         """Measures latency on random inputs, and with `profile` that of each step."""
-        task = Task({"threads": threads})
+        task = Task({"threads": threads, "device": device})
         return Timing._of(
             task.run(lambda c: c.benchmark(self._model, seconds, profile))
         )

@@ -31,6 +31,8 @@ class Options(ReadOptions, total=False):
     interpolation: Literal["pillow", "opencv"]
     raw_type: str
     reference: bool
+    device: str
+    check_regions: bool
 
 
 def checked(given: Mapping[str, Any], kind: type = Options) -> dict[str, Any]:

@@ -92,6 +92,8 @@ class Timing(_Printed):
     threads: int
     isa: str
     profile: list[dict[str, Any]] = field(default_factory=list)
+    device: str = ""
+    device_regions: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

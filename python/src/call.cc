@@ -39,6 +39,8 @@ compiler::Setup SetupOf(const nb::dict& options) {
   Take(options, "plugin", setup.plugins);
   Take(options, "threads", setup.threads);
   Take(options, "reference", setup.reference);
+  Take(options, "device", setup.device);
+  Take(options, "check_regions", setup.check_regions);
   Take(options, "fill", setup.data.fills);
   Take(options, "raw_type", setup.data.raw_type);
   ImageOptions& images = setup.data.images;

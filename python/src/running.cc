@@ -48,14 +48,25 @@ int64_t ReadableBytes(const Memory& part) {
 
 class PythonSession {
  public:
-  PythonSession(const Model& model, int threads, bool reference, bool pads)
+  PythonSession(const Model& model, int threads, bool reference, bool pads,
+                const std::string& device)
       : model_(model), session_(Check(WithoutGil([&] {
-          return Session::Open(
-              model,
-              {.threads = threads, .reference = reference, .pads = pads});
+          return Session::Open(model, {.threads = threads,
+                                       .reference = reference,
+                                       .pads = pads,
+                                       .device = device,
+                                       .warn = [this](absl::string_view text) {
+                                         warnings_.emplace_back(text);
+                                       }});
         }))) {
     for (const Port& port : model.outputs())
       outputs_.emplace_back(ToStr(port.name), ArrayMaker(port.type));
+  }
+
+  nb::list warnings() const {
+    nb::list list;
+    for (const std::string& text : warnings_) list.append(ToStr(text));
+    return list;
   }
 
   nb::dict Run(const nb::tuple& inputs) {
@@ -142,6 +153,7 @@ class PythonSession {
   }
 
   Model model_;
+  std::vector<std::string> warnings_;
   std::optional<Session> session_;
   std::vector<std::pair<nb::str, ArrayMaker>> outputs_;
   std::mutex mutex_;
@@ -187,7 +199,8 @@ void DefineRunning(nb::module_& module) {
       });
 
   nb::class_<PythonSession>(module, "Session")
-      .def(nb::init<const Model&, int, bool, bool>())
+      .def(nb::init<const Model&, int, bool, bool, const std::string&>())
+      .def("warnings", &PythonSession::warnings)
       .def("run", &PythonSession::Run)
       .def("feed", &PythonSession::Feed)
       .def("reset", &PythonSession::Reset)

@@ -112,4 +112,15 @@ absl::Status Inspect(const Arguments& arguments) {
                arguments);
 }
 
+absl::Status CheckBackend(const Arguments& arguments) {
+  QMILL_ASSIGN_OR_RETURN(
+      const compiler::BackendCheck check,
+      compiler::CheckBackend(arguments.topic, arguments.check,
+                             SetupOf(arguments)));
+  std::cout << compiler::ToText(check);
+  QMILL_REQUIRE(check.failure.empty(), check.failure, "; the layer is in ",
+                arguments.check.output.string(), ", with its inputs beside it");
+  return absl::OkStatus();
+}
+
 }  // namespace qmill::cli

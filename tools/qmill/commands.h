@@ -15,6 +15,7 @@ struct Arguments {
   std::string output;
   compiler::Setup setup{.threads = 1};
   compiler::CompileOptions compile;
+  compiler::CheckOptions check{.output = "failure.qmir"};
   std::vector<std::string> passes;
 
   bool json = false;
@@ -36,6 +37,7 @@ absl::Status Eval(const Arguments& arguments);
 absl::Status Report(const Arguments& arguments);
 absl::Status Bench(const Arguments& arguments);
 absl::Status Inspect(const Arguments& arguments);
+absl::Status CheckBackend(const Arguments& arguments);
 absl::Status List(const Arguments& arguments);
 
 }  // namespace qmill::cli

@@ -3,7 +3,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "commands.h"
-#include "qmill/backends/backend.h"
+#include "qmill/backends/device.h"
 #include "qmill/ir/pass.h"
 #include "qmill/ir/registry.h"
 
@@ -43,6 +43,14 @@ absl::Status List(const Arguments& arguments) {
   } else if (arguments.topic == "backends") {
     for (const BackendDef* backend : registry.All<BackendDef>()) {
       Row(backend->name, backend->summary);
+    }
+  } else if (arguments.topic == "devices") {
+    for (const DeviceDef* device : registry.All<DeviceDef>()) {
+      Row(device->name, device->summary);
+      const absl::Status status =
+          device->available ? device->available() : absl::OkStatus();
+      if (!status.ok())
+        Row("", absl::StrCat("not available: ", status.message()));
     }
   } else if (arguments.topic == "formats") {
     for (const FormatDef* format : registry.All<FormatDef>()) {

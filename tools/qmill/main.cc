@@ -104,6 +104,7 @@ class CommandLine {
     AddData(run, "-i,--input", "Input data")->required();
     AddOutput(run, "The .npz to write");
     AddReference(run);
+    AddDevice(run);
     run.add_option("--dump", arguments_.dump,
                    "Also save the tensors that match a pattern");
 
@@ -111,6 +112,9 @@ class CommandLine {
     AddData(eval, "-d,--data", "Evaluation data")->required();
     eval.add_option("--against", arguments_.against, "A model to compare with");
     AddReference(eval);
+    eval.add_flag("--check-regions", arguments_.setup.check_regions,
+                  "Fail at the first region that differs from the host's")
+        ->needs(AddDevice(eval));
     AddJson(eval);
 
     CLI::App& report = AddModelCommand(
@@ -128,6 +132,7 @@ class CommandLine {
         ->capture_default_str();
     bench.add_flag("--profile", arguments_.profile,
                    "Also give each step's time, share of peak and kernel");
+    AddDevice(bench);
     AddJson(bench);
 
     AddJson(AddModelCommand(
@@ -158,10 +163,28 @@ class CommandLine {
     AddSettings(opt);
     UseAllCores(opt);
 
+    CLI::App& check = AddCommand(
+        "check-backend", "Compare a device with the host on random layers",
+        CheckBackend);
+    check
+        .add_option("NAME", arguments_.topic, "A device, or a backend with one")
+        ->required();
+    check.add_option("--seed", arguments_.check.seed, "Picks the layers")
+        ->capture_default_str();
+    check.add_option("--count", arguments_.check.count, "How many layers")
+        ->capture_default_str();
+    check
+        .add_option("-o,--output", arguments_.check.output,
+                    "The .qmir to write for a failure")
+        ->check(NotEmpty)
+        ->capture_default_str();
+    AddList(check, "--set", arguments_.check.settings,
+            "Set an option: partition.OPTION=VALUE");
+
     AddCommand("list", "List what is built in or loaded", List)
         .add_option("TOPIC", arguments_.topic)
         ->check(CLI::IsMember(
-            {"ops", "passes", "backends", "formats", "pipelines"}))
+            {"ops", "passes", "backends", "devices", "formats", "pipelines"}))
         ->required();
   }
 
@@ -303,6 +326,10 @@ class CommandLine {
   void AddReference(CLI::App& command) {
     command.add_flag("--reference", arguments_.setup.reference,
                      "Use the plain evaluator");
+  }
+  CLI::Option* AddDevice(CLI::App& command) {
+    return command.add_option("--device", arguments_.setup.device,
+                              "Run regions there; see 'qmill list devices'");
   }
   void AddJson(CLI::App& command) {
     command.add_flag("--json", arguments_.json, "Print JSON");

@@ -8,6 +8,7 @@
 #include "kernels/simd.h"
 #include "qmill/analysis/counts.h"
 #include "qmill/ir/legalize.h"
+#include "qmill/ir/regions.h"
 #include "qmill/ir/rewriter.h"
 
 namespace qmill {
@@ -85,6 +86,19 @@ absl::Status RunsWhole(const Node& node, const std::string& isa,
   return absl::OkStatus();
 }
 
+absl::Status ChooseIsa(std::string& isa) {
+  const std::vector<std::string> available = AvailableIsas();
+  if (const char* forced = std::getenv("QMILL_ISA");
+      isa.empty() && forced != nullptr) {
+    isa = absl::AsciiStrToLower(forced);
+  }
+  if (isa.empty()) isa = available.front();
+  QMILL_REQUIRE(std::ranges::count(available, isa) > 0, "instruction set '",
+                isa, "' is not available; set QMILL_ISA to one of ",
+                absl::StrJoin(available, ", "));
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 PlannedProgram::PlannedProgram(Graph graph, std::string isa,
@@ -107,10 +121,14 @@ const Schedule& PlannedProgram::ScheduleFor(int threads) const {
 }
 
 absl::StatusOr<std::shared_ptr<const PlannedProgram>> PlannedProgram::Make(
-    const Graph& graph, const std::string& isa, bool joins) {
+    const Graph& graph, const std::string& isa, bool joins,
+    const std::shared_ptr<DeviceRegions>& device) {
   return Guarded([&]()
                      -> absl::StatusOr<std::shared_ptr<const PlannedProgram>> {
-    QMILL_ASSIGN_OR_RETURN(Graph flat, InlineRegions(graph));
+    QMILL_ASSIGN_OR_RETURN(Graph flat,
+                           InlineRegionsBut(graph, [&](const Node& region) {
+                             return device != nullptr && device->Holds(region);
+                           }));
     std::optional<Graph> unjoined;
     if (joins && IsQuantized(flat)) {
       QMILL_ASSIGN_OR_RETURN(const bool joined,
@@ -130,6 +148,7 @@ absl::StatusOr<std::shared_ptr<const PlannedProgram>> PlannedProgram::Make(
         " GiB");
     auto program = std::make_shared<PlannedProgram>(std::move(flat), isa,
                                                     std::move(unjoined));
+    program->device_ = device;
     for (const Node* node : program->graph().nodes()) {
       auto& nested = program->nested_.emplace_back();
       if (node->op().Find<RunsGraphs>() == nullptr || isa == "scalar") continue;
@@ -150,16 +169,21 @@ std::vector<std::string> AvailableIsas() {
 
 absl::StatusOr<std::shared_ptr<const HostProgram>> CompileForHost(
     const Graph& graph, std::string isa) {
-  const std::vector<std::string> available = AvailableIsas();
-  if (const char* forced = std::getenv("QMILL_ISA");
-      isa.empty() && forced != nullptr) {
-    isa = absl::AsciiStrToLower(forced);
-  }
-  if (isa.empty()) isa = available.front();
-  QMILL_REQUIRE(std::ranges::count(available, isa) > 0, "instruction set '",
-                isa, "' is not available; set QMILL_ISA to one of ",
-                absl::StrJoin(available, ", "));
+  QMILL_RETURN_IF_ERROR(ChooseIsa(isa));
   return PlannedProgram::Make(graph, isa, /*joins=*/isa != "scalar");
+}
+
+absl::StatusOr<std::shared_ptr<const HostProgram>> CompileForDevice(
+    const Graph& graph, const DeviceDef& device,
+    const std::function<void(absl::string_view)>& warn, std::string isa) {
+  QMILL_RETURN_IF_ERROR(ChooseIsa(isa));
+  QMILL_ASSIGN_OR_RETURN(const auto regions, Guarded([&] {
+                           return DeviceRegions::Load(
+                               graph, device, [&](absl::string_view message) {
+                                 if (warn) warn(message);
+                               });
+                         }));
+  return PlannedProgram::Make(graph, isa, /*joins=*/isa != "scalar", regions);
 }
 
 absl::StatusOr<std::unique_ptr<Executor>> MakeSession(const Graph& graph,

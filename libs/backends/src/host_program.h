@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "device_regions.h"
 #include "qmill/backends/kernel.h"
 #include "qmill/backends/session.h"
 #include "schedule.h"
@@ -19,9 +20,10 @@ class PlannedProgram : public HostProgram,
   // With `joins`, integer pieces become the operator that has one kernel for
   // them all.
   static absl::StatusOr<std::shared_ptr<const PlannedProgram>> Make(
-      const Graph& graph, const std::string& isa, bool joins);
+      const Graph& graph, const std::string& isa, bool joins,
+      const std::shared_ptr<DeviceRegions>& device = nullptr);
 
-  // `graph` is flat.
+  // `graph` is flat, but for a device's regions.
   PlannedProgram(Graph graph, std::string isa, std::optional<Graph> unjoined);
 
   const std::string& isa() const override { return isa_; }
@@ -35,11 +37,17 @@ class PlannedProgram : public HostProgram,
   absl::StatusOr<std::vector<StepTime>> Profile(Inputs inputs, int threads,
                                                 double seconds) const override;
 
+  std::vector<std::string> device_regions() const override {
+    return device_ != nullptr ? device_->names() : std::vector<std::string>();
+  }
+
   // By step: the time of each run in ms, if the step does any work.
   absl::StatusOr<std::vector<Floats>> TimeSteps(Inputs inputs, int threads,
                                                 double seconds) const;
 
   const Graph& graph() const { return graph_; }
+  // It may be null.
+  const std::shared_ptr<DeviceRegions>& device() const { return device_; }
   // With a step for each node, as an observer expects.
   const Schedule& plain() const { return plain_; }
   const Schedule& ScheduleFor(int threads) const;
@@ -56,6 +64,7 @@ class PlannedProgram : public HostProgram,
   Graph graph_;
   std::optional<Graph> unjoined_;
   std::string isa_;
+  std::shared_ptr<DeviceRegions> device_;
   std::vector<std::unique_ptr<HostKernel>> kernels_;
   std::vector<Chain> chains_;
   Schedule plain_;

@@ -4,7 +4,7 @@
 #include <map>
 #include <numeric>
 
-#include "place_buffers.h"
+#include "qmill/analysis/liveness.h"
 
 namespace qmill {
 namespace {

@@ -87,12 +87,18 @@ absl::StatusOr<std::vector<StepTime>> PlannedProgram::Profile(
       Floats& own = times[i];
       if (own.empty()) continue;
       std::ranges::sort(own);
+      if (node->Is(Structure::kRegion)) {
+        QMILL_ASSIGN_OR_RETURN(const auto inside, device_->Profile(*node));
+        steps.insert(steps.end(), inside.begin(), inside.end());
+        if (!inside.empty()) continue;
+      }
       StepTime& step = steps.emplace_back();
       step.median_ms = own[own.size() / 2];
       if (!node->type().elements().empty()) step.shape = node->shape();
-      step.kernel = planned.kernel != nullptr ? planned.kernel->name()
-                    : nested(*node).empty()   ? StepTime::kReference
-                                              : "nested steps";
+      step.kernel = planned.kernel != nullptr      ? planned.kernel->name()
+                    : node->Is(Structure::kRegion) ? device_->device()
+                    : nested(*node).empty()        ? StepTime::kReference
+                                                   : "nested steps";
       int64_t size = 0;
       for (const Node* each : planned.nodes)
         size = std::max(size, Describe(*each, step));

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "place_buffers.h"
+#include "qmill/analysis/liveness.h"
 
 namespace qmill {
 

@@ -109,9 +109,11 @@ class Session : public Executor {
     bool reads_slack = false;
   };
 
-  static absl::Status RunWithoutKernel(Step& step) {
+  absl::Status RunWithoutKernel(Step& step) const {
     const Node& node = *step.node;
     const Outputs outputs = absl::MakeSpan(step.outputs);
+    if (node.Is(Structure::kRegion))
+      return program_->device()->Run(node, step.inputs, outputs);
     if (step.nested.empty()) return EvaluateNode(node, step.inputs, outputs);
     const auto run = [&](int64_t i, Inputs inputs) -> absl::StatusOr<Inputs> {
       QMILL_RETURN_IF_ERROR(step.nested[i]->Run(inputs));
@@ -130,7 +132,7 @@ class Session : public Executor {
         QMILL_ASSIGN_OR_RETURN(
             program,
             PlannedProgram::Make(*program_->unjoined(), program_->isa(),
-                                 /*joins=*/false));
+                                 /*joins=*/false, program_->device()));
       }
       QMILL_RETURN_IF_ERROR(Guarded([&] {
         UpdatedInputs own;

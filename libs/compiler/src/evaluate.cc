@@ -1,5 +1,6 @@
 // The calls that measure accuracy.
 
+#include "absl/strings/str_join.h"
 #include "outputs.h"
 #include "qmill/analysis/counts.h"
 #include "qmill/analysis/layer_errors.h"
@@ -99,8 +100,9 @@ absl::StatusOr<Evaluation> Evaluate(const Source& source, const Data& data,
       setup, [&](Workspace& workspace) -> absl::StatusOr<Evaluation> {
         QMILL_ASSIGN_OR_RETURN(
             const LoadedModel model,
-            workspace.Load(source, workspace.ReadFor(source, data)));
-        const bool needs_labels = !options.against && !options.metric;
+            workspace.LoadOnDevice(source, workspace.ReadFor(source, data)));
+        const bool needs_labels =
+            !options.against && !options.metric && !setup.check_regions;
         QMILL_ASSIGN_OR_RETURN(
             const auto samples,
             workspace.RequireData(data, model.graph, needs_labels));
@@ -114,6 +116,13 @@ absl::StatusOr<Evaluation> Evaluate(const Source& source, const Data& data,
         QMILL_ASSIGN_OR_RETURN(Evaluation evaluation,
                                Measure(model, other ? &*other : nullptr,
                                        *samples, options.metric, workspace));
+        if (setup.check_regions) {
+          QMILL_REQUIRE(!model.device_regions.empty(),
+                        "no region ran on device '", setup.device,
+                        "', so none was checked");
+          workspace.callbacks().print(absl::StrCat(
+              "as the host ", absl::StrJoin(model.device_regions, ", "), "\n"));
+        }
         if (needs_labels && !evaluation.top1) {
           workspace.callbacks().warn(
               "the data has no labels; add an array 'y', or compare with "

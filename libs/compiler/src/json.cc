@@ -108,6 +108,9 @@ std::string ToJson(const Timing& timing) {
   Json json = {{"median_ms", timing.median_ms}, {"min_ms", timing.min_ms},
                {"p90_ms", timing.p90_ms},       {"runs", timing.runs},
                {"threads", timing.threads},     {"isa", timing.isa}};
+  if (!timing.device.empty())
+    json.update(
+        {{"device", timing.device}, {"device_regions", timing.device_regions}});
   if (!timing.profile.empty()) json["profile"] = JsonOf(timing.profile);
   return Dump(json);
 }

@@ -201,15 +201,35 @@ absl::StatusOr<Graph> Workspace::ReadLike(const Source& source,
 }
 
 absl::StatusOr<LoadedModel> Workspace::Load(const Source& source,
-                                            absl::StatusOr<Graph> graph,
-                                            bool as_read) const {
+                                            absl::StatusOr<Graph> graph) const {
+  QMILL_RETURN_IF_ERROR(graph.status());
+  QMILL_RETURN_IF_ERROR(MakeFast(source, *graph));
+  return Start(*std::move(graph), /*on_device=*/false);
+}
+
+absl::StatusOr<LoadedModel> Workspace::LoadOnDevice(const Source& source,
+                                                    absl::StatusOr<Graph> graph,
+                                                    bool as_read) const {
   QMILL_RETURN_IF_ERROR(graph.status());
   if (!as_read) QMILL_RETURN_IF_ERROR(MakeFast(source, *graph));
-  QMILL_ASSIGN_OR_RETURN(auto executor, setup_.reference
-                                            ? MakeReferenceExecutor(*graph)
-                                            : MakeSession(*graph, threads()));
-  return LoadedModel{*std::move(graph),
-                     Cancellable(std::move(executor), callbacks().cancelled)};
+  return Start(*std::move(graph), /*on_device=*/true);
+}
+
+absl::StatusOr<LoadedModel> Workspace::Start(Graph graph,
+                                             bool on_device) const {
+  LoadedModel model{std::move(graph)};
+  if (setup_.reference) {
+    model.executor = MakeReferenceExecutor(model.graph);
+  } else {
+    QMILL_ASSIGN_OR_RETURN(
+        const auto program,
+        on_device ? ProgramFor(model.graph) : CompileForHost(model.graph));
+    QMILL_ASSIGN_OR_RETURN(model.executor, program->NewSession(threads()));
+    model.device_regions = program->device_regions();
+  }
+  model.executor =
+      Cancellable(std::move(model.executor), callbacks().cancelled);
+  return model;
 }
 
 }  // namespace qmill::compiler

@@ -28,7 +28,7 @@ absl::StatusOr<NamedTensors> RunAll(const Source& source, const Data& data,
       setup, [&](Workspace& workspace) -> absl::StatusOr<NamedTensors> {
         QMILL_ASSIGN_OR_RETURN(
             const LoadedModel model,
-            workspace.Load(source, workspace.ReadFor(source, data)));
+            workspace.LoadOnDevice(source, workspace.ReadFor(source, data)));
         QMILL_ASSIGN_OR_RETURN(const auto samples,
                                workspace.RequireData(data, model.graph));
         QMILL_ASSIGN_OR_RETURN(NamedTensors outputs,
@@ -44,12 +44,15 @@ absl::Status RunToFile(const Source& source, const Data& data,
                        const std::filesystem::path& output,
                        const std::string& dump, const Setup& setup) {
   return Workspace::With(setup, [&](Workspace& workspace) -> absl::Status {
+    QMILL_REQUIRE(
+        dump.empty() || setup.device.empty(),
+        "a device keeps the tensors of its regions, so none can be dumped");
     QMILL_RETURN_IF_ERROR(
         ReadFiles::Of(source, data).CheckOutput(output, /*is_model=*/false));
     QMILL_ASSIGN_OR_RETURN(
         const LoadedModel model,
-        workspace.Load(source, workspace.ReadFor(source, data),
-                       /*as_read=*/!dump.empty()));
+        workspace.LoadOnDevice(source, workspace.ReadFor(source, data),
+                               /*as_read=*/!dump.empty()));
     QMILL_ASSIGN_OR_RETURN(const auto samples,
                            workspace.RequireData(data, model.graph));
     NpzWriter arrays;

@@ -75,6 +75,8 @@ absl::StatusOr<Catalog> OpenCatalog(const Setup& setup) {
   return Workspace::With(
       setup, [&](Workspace& workspace) -> absl::StatusOr<Catalog> {
         QMILL_RETURN_IF_ERROR(workspace.LoadBundledPlugins());
+        // No pipeline names it, and a build without OpenCL lacks it.
+        workspace.plugins().LoadByName("opencl").IgnoreError();
         QMILL_ASSIGN_OR_RETURN(const auto pipelines,
                                Pipeline::ListBuiltIn(workspace.plugins()));
         Catalog catalog{workspace.registry()};

@@ -169,6 +169,13 @@ std::string ToText(const Evaluation& evaluation) {
   return lines.Take();
 }
 
+std::string ToText(const BackendCheck& check) {
+  Lines lines;
+  lines.Add("passed", check.passed.empty() ? "none" : Listed(check.passed));
+  lines.Add("not taken", check.left_out);
+  return lines.Take();
+}
+
 std::string ToText(const Timing& timing) {
   Lines lines;
   lines.Add("median",
@@ -177,6 +184,9 @@ std::string ToText(const Timing& timing) {
   lines.Add("runs", timing.runs);
   lines.Add("threads", timing.threads);
   lines.Add("isa", timing.isa);
+  if (!timing.device.empty())
+    lines.Add("device", timing.device, ", for ", timing.device_regions.size(),
+              " regions");
   if (timing.profile.empty()) return lines.Take();
   Tally unaided;
   for (const StepTime& step : timing.profile) {

@@ -63,7 +63,7 @@ absl::StatusOr<Timing> Time(const Source& source, double seconds,
       setup, [&](Workspace& workspace) -> absl::StatusOr<Timing> {
         QMILL_ASSIGN_OR_RETURN(Graph graph, workspace.Read(source));
         QMILL_RETURN_IF_ERROR(workspace.MakeFast(source, graph));
-        QMILL_ASSIGN_OR_RETURN(const auto program, CompileForHost(graph));
+        QMILL_ASSIGN_OR_RETURN(const auto program, workspace.ProgramFor(graph));
         UpdatedInputs caches;
         QMILL_ASSIGN_OR_RETURN(
             auto session, program->NewSession(workspace.threads(), caches));
@@ -79,7 +79,9 @@ absl::StatusOr<Timing> Time(const Source& source, double seconds,
                       .p90_ms = times[times.size() * 9 / 10],
                       .runs = std::ssize(times),
                       .threads = workspace.threads(),
-                      .isa = program->isa()};
+                      .isa = program->isa(),
+                      .device = setup.device,
+                      .device_regions = program->device_regions()};
         if (profiles) {
           QMILL_ASSIGN_OR_RETURN(
               timing.profile,

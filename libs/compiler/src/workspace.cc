@@ -32,6 +32,10 @@ absl::Status Validate(const Setup& setup) {
   QMILL_REQUIRE(
       setup.read.max_detections > 0 && setup.read.max_detections <= 1 << 24,
       "the most detections must be from 1 to ", 1 << 24);
+  QMILL_REQUIRE(!setup.check_regions || !setup.device.empty(),
+                "checking regions needs a device");
+  QMILL_REQUIRE(!setup.reference || setup.device.empty(),
+                "the plain evaluator runs on no device");
   for (const auto& [name, shape] : setup.read.shapes) {
     QMILL_REQUIRE(shape.empty() || std::ranges::min(shape) > 0,
                   "the shape of '", name, "' must have sizes above 0");
@@ -92,7 +96,26 @@ absl::StatusOr<std::unique_ptr<Workspace>> Workspace::Open(const Setup& setup) {
   for (const std::string& plugin : setup.plugins) {
     QMILL_RETURN_IF_ERROR(workspace->plugins_.Load(plugin));
   }
+  if (!setup.device.empty()) QMILL_RETURN_IF_ERROR(workspace->OpenDevice());
   return workspace;
+}
+
+absl::Status Workspace::OpenDevice() {
+  const std::string& name = setup_.device;
+  if (!registry_->Find<DeviceDef>(name).ok()) {
+    QMILL_RETURN_IF_ERROR(InContext(plugins_.LoadByName(name), "device '", name,
+                                    "' is not available"));
+  }
+  QMILL_ASSIGN_OR_RETURN(const DeviceDef* device,
+                         registry_->Find<DeviceDef>(name));
+  device_ = setup_.check_regions ? CheckedAgainstHost(*device) : *device;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::shared_ptr<const HostProgram>> Workspace::ProgramFor(
+    const Graph& graph) const {
+  return device_ ? CompileForDevice(graph, *device_, callbacks().warn)
+                 : CompileForHost(graph);
 }
 
 absl::Status Workspace::CheckCancelled() const {

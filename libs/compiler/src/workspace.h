@@ -4,10 +4,13 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "qmill/analysis/evaluation.h"
+#include "qmill/backends/device.h"
+#include "qmill/backends/session.h"
 #include "qmill/compiler/setup.h"
 #include "qmill/driver/plugin_loader.h"
 
@@ -17,6 +20,7 @@ namespace qmill::compiler {
 struct LoadedModel {
   Graph graph;
   std::unique_ptr<Executor> executor;
+  std::vector<std::string> device_regions;
 
   Runnable runnable() const { return {graph, *executor}; }
 };
@@ -72,10 +76,16 @@ class Workspace {
   // The first entry point that takes the data, or that is like `other`.
   absl::StatusOr<Graph> ReadFor(const Source& source, const Data& data);
   absl::StatusOr<Graph> ReadLike(const Source& source, const Graph& other);
-  // With `as_read`, it keeps all the nodes of its source.
+  // To run on the host.
   absl::StatusOr<LoadedModel> Load(const Source& source,
-                                   absl::StatusOr<Graph> graph,
-                                   bool as_read = false) const;
+                                   absl::StatusOr<Graph> graph) const;
+  // To run on the setup's device, if it has one. With `as_read`, it keeps all
+  // the nodes of its source.
+  absl::StatusOr<LoadedModel> LoadOnDevice(const Source& source,
+                                           absl::StatusOr<Graph> graph,
+                                           bool as_read = false) const;
+  absl::StatusOr<std::shared_ptr<const HostProgram>> ProgramFor(
+      const Graph& graph) const;
   // The workspace must load no plugin afterward.
   Model Keep(std::vector<Graph> entries, const Source& source) const;
 
@@ -95,6 +105,8 @@ class Workspace {
 
  private:
   explicit Workspace(Setup setup);
+  absl::Status OpenDevice();
+  absl::StatusOr<LoadedModel> Start(Graph graph, bool on_device) const;
   // The path of a file, or one whose extension says what some bytes are.
   absl::StatusOr<std::filesystem::path> NameOf(const Source& source) const;
   absl::StatusOr<ModelFile> FileFor(const Source& source) const;
@@ -105,6 +117,7 @@ class Workspace {
   Setup setup_;
   std::shared_ptr<Registry> registry_ = std::make_shared<Registry>();
   PluginLoader plugins_;
+  std::optional<DeviceDef> device_;
   int64_t bytes_read_ = 0;
   bool has_opened_data_ = false;
 };

@@ -1,6 +1,7 @@
 #include "qmill/ir/pass.h"
 
 #include <algorithm>
+#include <set>
 
 #include "qmill/ir/registry.h"
 
@@ -26,6 +27,41 @@ std::shared_ptr<const PassHistory> Extended(
   return longer;
 }
 
+struct StoredProgram {
+  std::string region;
+  std::string backend;
+  Tensor bytes;
+};
+
+std::vector<StoredProgram> ProgramsOf(const Graph& graph) {
+  std::vector<StoredProgram> programs;
+  for (const Node* node : graph.nodes()) {
+    if (node->Is(Structure::kRegion) && node->Has("program"))
+      programs.push_back(
+          {node->name(), node->backend(), node->TensorAttr("program")});
+  }
+  return programs;
+}
+
+// A backend that has compiled anything anew has lost nothing.
+void WarnOfLostPrograms(const std::vector<StoredProgram>& before,
+                        const Graph& graph, const PassDef& pass,
+                        const PassContext& context) {
+  std::map<const void*, const StoredProgram*> lost;
+  for (const StoredProgram& old : before) lost[old.bytes.data()] = &old;
+  std::set<std::string> compiled;
+  for (const StoredProgram& program : ProgramsOf(graph)) {
+    if (lost.erase(program.bytes.data()) == 0) compiled.insert(program.backend);
+  }
+  for (const StoredProgram& old : before) {
+    if (!lost.contains(old.bytes.data()) || compiled.contains(old.backend))
+      continue;
+    context.warn(absl::StrCat(
+        "pass '", pass.name, "' drops the program of region '", old.region,
+        "'; run partition after it, with the backend ", old.backend));
+  }
+}
+
 }  // namespace
 
 std::vector<OptionSpec> PassDef::AllOptions(const Registry& registry) const {
@@ -48,7 +84,10 @@ absl::StatusOr<bool> RunPass(const PassDef& pass, Graph& graph,
           PassHistory{std::make_shared<const Graph>(graph.Clone())}));
     }
     const std::shared_ptr<const PassHistory> before = graph.history();
+    const std::vector<StoredProgram> programs = ProgramsOf(graph);
     absl::StatusOr<bool> result = pass.run(graph, options, context);
+    if (result.ok() && !programs.empty())
+      WarnOfLostPrograms(programs, graph, pass, context);
     graph.set_history(result.ok() ? Extended(before, pass, options, graph)
                                   : before);
     return result;

@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "qmill/ir/model_notes.h"
+#include "qmill/ir/regions.h"
 #include "qmill/ir/rewriter.h"
 
 namespace qmill {
@@ -17,6 +18,7 @@ NodeOr Join(const Type& type, const Elements& elements, GraphBuilder& builder) {
 // Copies `graph` into `builder`. `arguments` is null for the outermost graph.
 absl::StatusOr<Elements> Inline(const Graph& graph,
                                 const std::vector<Elements>* arguments,
+                                const std::function<bool(const Node&)>& stays,
                                 GraphBuilder& builder) {
   std::vector<Elements> values(graph.nodes().size());
   size_t next_argument = 0;
@@ -35,8 +37,9 @@ absl::StatusOr<Elements> Inline(const Graph& graph,
       // The item that was made for it keeps its name, and so its range.
       if (!node->operand(0).op().Has(kStructural))
         builder.Label(*value[0], node->name(), node->spec().annotations);
-    } else if (node->Is("region")) {
-      QMILL_ASSIGN_OR_RETURN(value, Inline(node->graph(), &operands, builder));
+    } else if (node->Is("region") && (arguments != nullptr || !stays(*node))) {
+      QMILL_ASSIGN_OR_RETURN(value,
+                             Inline(node->graph(), &operands, stays, builder));
     } else {
       Elements joined(operands.size());
       for (size_t i = 0; i < operands.size(); ++i) {
@@ -56,10 +59,15 @@ absl::StatusOr<Elements> Inline(const Graph& graph,
 }  // namespace
 
 absl::StatusOr<Graph> InlineRegions(const Graph& graph) {
+  return InlineRegionsBut(graph, [](const Node&) { return false; });
+}
+
+absl::StatusOr<Graph> InlineRegionsBut(
+    const Graph& graph, const std::function<bool(const Node&)>& stays) {
   GraphBuilder builder(graph.registry());
   WalkNodes(graph, [&](const Node& node) { builder.ReserveName(node.name()); });
   QMILL_ASSIGN_OR_RETURN(const Elements result,
-                         Inline(graph, nullptr, builder));
+                         Inline(graph, nullptr, stays, builder));
   QMILL_ASSIGN_OR_RETURN(
       Graph flat, builder.Finish(Join(graph.result().type(), result, builder),
                                  graph.output_names()));

@@ -258,7 +258,8 @@ qmill_status qmill_session_open(const qmill_model* model,
             model->model,
             {.threads = known.threads < 0 ? 0 : std::max(known.threads, 1),
              .isa = known.isa != nullptr ? known.isa : "",
-             .pads = known.pads != 0}));
+             .pads = known.pads != 0,
+             .device = known.device != nullptr ? known.device : ""}));
     *session = new qmill_session{model->model, std::move(opened)};
     return absl::OkStatus();
   });

@@ -34,10 +34,12 @@ absl::StatusOr<std::shared_ptr<const HostProgram>> Programs::Of(
 }
 
 EntryRunner::EntryRunner(const Graph& entry, Programs& programs,
-                         const SessionOptions& options, UpdatedInputs& states)
+                         const SessionOptions& options, const DeviceDef* device,
+                         UpdatedInputs& states)
     : entry_(entry),
       programs_(programs),
       options_(options),
+      device_(device),
       shared_states_(states),
       ports_(InputsOf(entry)),
       output_ports_(OutputsOf(entry)),
@@ -51,6 +53,8 @@ EntryRunner::EntryRunner(const Graph& entry, Programs& programs,
 }
 
 absl::Status EntryRunner::Prepare(bool only_states) {
+  // Leaving out the outputs would open a device's regions.
+  only_states &= device_ == nullptr;
   std::unique_ptr<Executor>& executor = executors_[only_states];
   if (executor != nullptr) return absl::OkStatus();
   if (options_.reference) {
@@ -59,8 +63,12 @@ absl::Status EntryRunner::Prepare(bool only_states) {
     executor = MakeReferenceExecutor(graph);
     return absl::OkStatus();
   }
-  QMILL_ASSIGN_OR_RETURN(const auto program,
-                         programs_.Of(entry_, only_states, options_.isa));
+  // What a session loads on a device is its own, and goes when it is closed.
+  QMILL_ASSIGN_OR_RETURN(
+      const auto program,
+      device_ != nullptr
+          ? CompileForDevice(entry_, *device_, options_.warn, options_.isa)
+          : programs_.Of(entry_, only_states, options_.isa));
   QMILL_ASSIGN_OR_RETURN(executor,
                          program->NewSession(options_.threads, shared_states_));
   return absl::OkStatus();
@@ -68,6 +76,7 @@ absl::Status EntryRunner::Prepare(bool only_states) {
 
 absl::Status EntryRunner::Run(absl::Span<const Tensor> inputs,
                               bool only_states) {
+  only_states &= device_ == nullptr;
   QMILL_RETURN_IF_ERROR(Prepare(only_states));
   for (size_t i = 0; i < inputs.size(); ++i) {
     Tensor& input = all_inputs_[plain_inputs_[i]] = inputs[i];

@@ -9,6 +9,7 @@
 #include <tuple>
 #include <vector>
 
+#include "qmill/backends/device.h"
 #include "qmill/backends/session.h"
 #include "qmill/ir/states.h"
 #include "qmill/runtime/session.h"
@@ -34,8 +35,10 @@ class Programs {
 // given outlives it.
 class EntryRunner {
  public:
+  // `device` may be null.
   EntryRunner(const Graph& entry, Programs& programs,
-              const SessionOptions& options, UpdatedInputs& states);
+              const SessionOptions& options, const DeviceDef* device,
+              UpdatedInputs& states);
 
   // Of the inputs and outputs that are no state.
   const std::vector<Port>& ports() const { return ports_; }
@@ -55,6 +58,7 @@ class EntryRunner {
   const Graph& entry_;
   Programs& programs_;
   const SessionOptions& options_;
+  const DeviceDef* device_;
   UpdatedInputs& shared_states_;
   std::vector<Port> ports_;
   std::vector<Port> output_ports_;

@@ -103,13 +103,18 @@ absl::StatusOr<Model> Model::Load(const fs::path& path,
     QMILL_ASSIGN_OR_RETURN(const Tensor bytes, ViewFile(path));
     auto model = Parse(bytes, {fs::absolute(path)}, options);
     if (!model.ok()) return InContext(model.status(), path.string());
+    model->shared_->load = options;
     return model;
   });
 }
 
 absl::StatusOr<Model> Model::FromBytes(absl::string_view bytes,
                                        const LoadOptions& options) {
-  return Guarded([&] { return Parse(TensorOfBytes(bytes), {}, options); });
+  return Guarded([&] {
+    auto model = Parse(TensorOfBytes(bytes), {}, options);
+    if (model.ok()) model->shared_->load = options;
+    return model;
+  });
 }
 
 Model::Model(Graph graph, std::shared_ptr<const Registry> registry,
@@ -124,8 +129,10 @@ Model::Model(std::vector<Graph> entries,
 absl::StatusOr<Model> Model::Entry(absl::string_view name) const {
   std::vector<std::string> names;
   for (const Graph& entry : entries()) {
-    if (names.emplace_back(EntryNameOf(entry)) == name)
-      return Model(entry.Clone(), shared_->registry, origin());
+    if (names.emplace_back(EntryNameOf(entry)) != name) continue;
+    const Model alone(entry.Clone(), shared_->registry, origin());
+    alone.shared_->load = shared_->load;
+    return alone;
   }
   return UnknownName("entry point", name, names);
 }

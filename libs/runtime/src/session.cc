@@ -9,6 +9,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "fitting.h"
+#include "qmill/backends/register.h"
 #include "qmill/ir/arithmetic.h"
 #include "shared.h"
 
@@ -66,6 +67,8 @@ absl::StatusOr<Tensor> Convert(const Tensor& given, const Port& port) {
 struct Session::State {
   Model model;
   SessionOptions options;
+  // For a device that the model's registry lacks.
+  std::unique_ptr<Registry> device_registry;
   UpdatedInputs states;
   std::vector<EntryRunner> entries;
   // For a decoder.
@@ -79,12 +82,30 @@ struct Session::State {
   absl::Span<const Tensor> outputs;
   bool has_run = false;
 
+  // Null for the host.
+  absl::StatusOr<const DeviceDef*> FindDevice() {
+    if (options.device.empty()) return nullptr;
+    QMILL_REQUIRE(!options.reference, "the plain evaluator runs on no device");
+    auto device = model.graph().registry().Find<DeviceDef>(options.device);
+    const auto& load_plugin = model.shared_->load.load_plugin;
+    if (device.ok() || !load_plugin) return device;
+    device_registry = std::make_unique<Registry>();
+    QMILL_RETURN_IF_ERROR(RegisterIr(*device_registry));
+    QMILL_RETURN_IF_ERROR(RegisterBackends(*device_registry));
+    QMILL_RETURN_IF_ERROR(
+        InContext(load_plugin(*device_registry, options.device), "device '",
+                  options.device, "' is not available"));
+    return device_registry->Find<DeviceDef>(options.device);
+  }
+
   absl::Status Start() {
+    QMILL_ASSIGN_OR_RETURN(const DeviceDef* device, FindDevice());
     for (const Port& state : model.states())
       states[state.name] = InitialState(state.type);
     for (const Graph& entry : model.entries()) {
       if (DifferOnlyInSizes(entry, model.graph()))
-        entries.emplace_back(entry, model.shared_->programs, options, states);
+        entries.emplace_back(entry, model.shared_->programs, options, device,
+                             states);
     }
     for (const Node* input : model.graph().inputs()) {
       const auto* capacity = input->Annotation<int64_t>(annotation::kCapacity);

@@ -18,6 +18,7 @@ struct Model::Shared {
   std::vector<Port> outputs = OutputsOf(entries[0]);
   std::vector<Port> states = StatePortsOf(entries[0]);
   Programs programs;
+  LoadOptions load;
 };
 
 }  // namespace qmill

@@ -11,6 +11,12 @@
 #define QM_LAYER static
 #endif
 
+#if defined(__clang__) || (defined(__GNUC__) && __GNUC__ >= 8)
+#define QM_UNROLL _Pragma("GCC unroll 4")
+#else
+#define QM_UNROLL
+#endif
+
 #if defined(QMILL_PLAIN_C) || defined(__ARM_BIG_ENDIAN) || !defined(__GNUC__)
 /* Plain C. */
 #elif defined(__ARM_FEATURE_MVE)
@@ -79,3 +85,23 @@ QM_KERNEL int64_t qm_double_round(int64_t x, int32_t multiplier,
 QM_KERNEL int64_t qm_divide_ties_away(int64_t x, int64_t divisor) {
   return (x >= 0 ? x + divisor / 2 : x - divisor / 2) / divisor;
 }
+
+#ifdef QM_HELIUM
+/* qm_load and qm_store, for four elements. */
+QM_KERNEL int32x4_t qm_load_vector(qm_type type, const void* x, int32_t i) {
+  if (type == QM_INT8) return vldrbq_s32((const int8_t*)x + i);
+  if (type == QM_INT16) return vldrhq_s32((const int16_t*)x + i);
+  if (type == QM_INT32) return vldrwq_s32((const int32_t*)x + i);
+  return vreinterpretq_s32_u32(vldrbq_u32((const uint8_t*)x + i));
+}
+
+QM_KERNEL void qm_store_vector(qm_type type, void* y, int32_t i, int32x4_t x) {
+  if (type == QM_INT32) {
+    vstrwq_s32((int32_t*)y + i, x);
+  } else if (type == QM_INT16) {
+    vstrhq_s32((int16_t*)y + i, x);
+  } else {
+    vstrbq_s32((int8_t*)y + i, x);
+  }
+}
+#endif

@@ -4,6 +4,22 @@ QM_KERNEL int32_t qm_depth(const qm_conv* c) {
   return w->rows.kernel * w->columns.kernel * (w->channels / c->groups);
 }
 
+/* Which bits of a byte are the weight. A half is read as 16 times its value. */
+typedef enum { QM_BYTE, QM_LOW, QM_HIGH } qm_bits;
+
+QM_KERNEL int32_t qm_filter_bytes(const qm_conv* c) {
+  return c->packed > 0 ? c->packed : qm_depth(c);
+}
+
+/* Takes sums of such halves to the true ones, with their biases. */
+QM_KERNEL qm_sums qm_unpacked(qm_sums sums, qm_sums biases) {
+  biases.a += (uint32_t)((int32_t)sums.a >> 4);
+  biases.b += (uint32_t)((int32_t)sums.b >> 4);
+  biases.c += (uint32_t)((int32_t)sums.c >> 4);
+  biases.d += (uint32_t)((int32_t)sums.d >> 4);
+  return biases;
+}
+
 /* The inputs of one sum in the order of a filter: in place if they lie so, and
    else copied to `buffer`. Padding is the zero point, which the bias cancels.
  */
@@ -62,15 +78,19 @@ QM_KERNEL qm_block qm_load_block(qm_type type, const void* x, int32_t count) {
 }
 
 QM_KERNEL uint32_t qm_add_block(qm_type type, uint32_t sum, qm_block x,
-                                const int8_t* w, int32_t count) {
+                                const int8_t* w, qm_bits bits, int32_t count) {
+  int16x8_t wide;
   if (type == QM_INT8) {
-    return (uint32_t)vmladavaq_s8((int32_t)sum, x,
-                                  qm_load_block(type, w, count));
+    qm_block bytes = qm_load_block(type, w, count);
+    if (bits == QM_LOW) bytes = vshlq_n_s8(bytes, 4);
+    if (bits == QM_HIGH) bytes = vandq_s8(bytes, vdupq_n_s8(-16));
+    return (uint32_t)vmladavaq_s8((int32_t)sum, x, bytes);
   }
-  return (uint32_t)vmladavaq_s16(
-      (int32_t)sum, vreinterpretq_s16_s8(x),
-      count == 8 ? vldrbq_s16(w)
-                 : vldrbq_z_s16(w, qm_first_lanes(type, count)));
+  wide =
+      count == 8 ? vldrbq_s16(w) : vldrbq_z_s16(w, qm_first_lanes(type, count));
+  if (bits == QM_LOW) wide = vshrq_n_s16(vshlq_n_s16(wide, 12), 8);
+  if (bits == QM_HIGH) wide = vandq_s16(wide, vdupq_n_s16(-16));
+  return (uint32_t)vmladavaq_s16((int32_t)sum, vreinterpretq_s16_s8(x), wide);
 }
 #elif defined(QM_DSP)
 typedef qm_pairs qm_block;
@@ -99,10 +119,12 @@ QM_KERNEL uint32_t qm_add_pairs(uint32_t sum, qm_pairs x, qm_pairs w) {
 }
 
 QM_KERNEL uint32_t qm_add_block(qm_type type, uint32_t sum, qm_block x,
-                                const int8_t* w, int32_t count) {
+                                const int8_t* w, qm_bits bits, int32_t count) {
+  uint32_t word = qm_word(w);
   (void)type;
   (void)count;
-  return qm_add_pairs(sum, x, qm_load_pairs(QM_INT8, w));
+  if (bits != QM_BYTE) word = (bits == QM_LOW ? word << 4 : word) & 0xF0F0F0F0;
+  return qm_add_pairs(sum, x, qm_load_pairs(QM_INT8, &word));
 }
 #else
 typedef int32_t qm_block;
@@ -118,145 +140,182 @@ QM_KERNEL qm_block qm_load_block(qm_type type, const void* x, int32_t count) {
 }
 
 QM_KERNEL uint32_t qm_add_block(qm_type type, uint32_t sum, qm_block x,
-                                const int8_t* w, int32_t count) {
+                                const int8_t* w, qm_bits bits, int32_t count) {
+  const int32_t weight = bits == QM_BYTE   ? *w
+                         : bits == QM_HIGH ? *w & -16
+                                           : (int8_t)((uint8_t)*w << 4);
   (void)type;
   (void)count;
-  return sum + (uint32_t)(x * *w);
+  return sum + (uint32_t)(x * weight);
 }
 #endif
 
 QM_KERNEL qm_sums qm_add_blocks(const qm_conv* c, qm_sums sums, int32_t filters,
-                                const void* x, const int8_t* w, int32_t count) {
+                                const void* x, const int8_t* w, qm_bits bits,
+                                int32_t count) {
   const qm_type type = c->window.type;
-  const int32_t depth = qm_depth(c);
+  const int32_t step = qm_filter_bytes(c);
   const qm_block block = qm_load_block(type, x, count);
-  sums.a = qm_add_block(type, sums.a, block, w, count);
-  if (filters > 1) sums.b = qm_add_block(type, sums.b, block, w + depth, count);
+  sums.a = qm_add_block(type, sums.a, block, w, bits, count);
+  if (filters > 1) {
+    sums.b = qm_add_block(type, sums.b, block, w + step, bits, count);
+  }
   if (filters > 2) {
-    sums.c = qm_add_block(type, sums.c, block, w + 2 * depth, count);
+    sums.c = qm_add_block(type, sums.c, block, w + 2 * step, bits, count);
   }
   if (filters > 3) {
-    sums.d = qm_add_block(type, sums.d, block, w + 3 * depth, count);
+    sums.d = qm_add_block(type, sums.d, block, w + 3 * step, bits, count);
   }
   return sums;
+}
+
+/* `count` products of each filter. */
+QM_KERNEL qm_sums qm_add_run(const qm_conv* c, qm_sums sums, int32_t filters,
+                             const void* x, const int8_t* w, qm_bits bits,
+                             int32_t count) {
+  const qm_type type = c->window.type;
+  const int32_t size = qm_block_size(type);
+  const int32_t rest = count % size;
+  QM_UNROLL
+  for (int32_t k = 0; k < count - rest; k += size) {
+    sums = qm_add_blocks(c, sums, filters, x, w, bits, size);
+    x = qm_at(type, x, size);
+    w += size;
+  }
+  return rest > 0 ? qm_add_blocks(c, sums, filters, x, w, bits, rest) : sums;
 }
 
 /* One pixel of one group, four filters at a time. */
 QM_KERNEL void qm_conv_pixel(const qm_conv* c, const void* patch,
                              const int8_t* weights, const int32_t* table,
                              int32_t pixel, int32_t group, void* y) {
-  const qm_type type = c->window.type;
   const int32_t filters = c->filters / c->groups;
   const int32_t tile = qm_min(filters, 4);
-  const int32_t size = qm_block_size(type);
-  const int32_t rest = qm_depth(c) % size;
   for (int32_t i = 0; i < filters; i += tile) {
     const int32_t filter = group * filters + qm_tile(i, tile, filters);
-    const int8_t* w = weights + filter * qm_depth(c);
-    const void* x = patch;
-    const void* end = qm_at(type, patch, qm_depth(c) - rest);
-    qm_sums sums = qm_begin_four(c, table, filter, tile);
-    for (; x != end; x = qm_at(type, x, size), w += size) {
-      sums = qm_add_blocks(c, sums, tile, x, w, size);
+    const int8_t* w = weights + filter * qm_filter_bytes(c);
+    qm_sums sums = {0, 0, 0, 0};
+    if (c->packed > 0) {
+      sums = qm_add_run(c, sums, tile, patch, w, QM_LOW, c->packed);
+      sums = qm_add_run(c, sums, tile, qm_at(c->window.type, patch, c->packed),
+                        w, QM_HIGH, qm_depth(c) - c->packed);
+      sums = qm_unpacked(sums, qm_begin_four(c, table, filter, tile));
+    } else {
+      sums = qm_add_run(c, qm_begin_four(c, table, filter, tile), tile, patch,
+                        w, QM_BYTE, qm_depth(c));
     }
-    if (rest > 0) sums = qm_add_blocks(c, sums, tile, x, w, rest);
     qm_end_four(c, table, filter, tile, sums, y, pixel * c->filters + filter);
   }
 }
 
-#ifdef QM_DSP
-/* Widens a patch into every other qm_pairs of `to`. */
-QM_KERNEL void qm_widen(const qm_conv* c, const void* x, uint32_t* to) {
+#if defined(QM_DSP) && defined(__OPTIMIZE__)
+/* Widens a patch into every fourth qm_pairs of `to`. */
+QM_KERNEL void qm_widen(const qm_conv* c, const void* x, qm_pairs* to) {
   const qm_type type = c->window.type;
   const int32_t rest = qm_depth(c) % 4;
-  const void* end = qm_at(type, x, qm_depth(c) - rest);
-  for (; x != end; x = qm_at(type, x, 4), to += 4) {
-    const qm_pairs pairs = qm_load_pairs(type, x);
-    to[0] = pairs.even;
-    to[1] = pairs.odd;
+  QM_UNROLL
+  for (int32_t k = 0; k < qm_depth(c) - rest; k += 4) {
+    *to = qm_load_pairs(type, x);
+    x = qm_at(type, x, 4);
+    to += 4;
   }
-  if (rest > 0) {
-    const qm_pairs pairs = qm_load_block(type, x, rest);
-    to[0] = pairs.even;
-    to[1] = pairs.odd;
-  }
+  if (rest > 0) *to = qm_load_block(type, x, rest);
 }
 
-QM_KERNEL qm_pairs qm_next_pairs(const uint32_t** x) {
-  qm_pairs pairs;
-  __asm__ volatile("ldrd %0, %1, [%2], #8"
-                   : "=&r"(pairs.even), "=&r"(pairs.odd), "+r"(*x)
-                   :
-                   : "memory");
-  return pairs;
-}
+/* Four products of a filter with each of four widened patches. One load fills
+   r0 to r3, which the compiler could not be made to choose. */
+#define QM_ADD_FOUR(unpack)                                                  \
+  __asm__ volatile("ldr %7, [%5], #4\n\t" unpack                             \
+                   "sxtb16 %6, %7\n\tsxtb16 %7, %7, ror #8\n\t"              \
+                   "ldmia %4!, {r0-r3}\n\t"                                  \
+                   "smlad %0, r0, %6, %0\n\tsmlad %0, r1, %7, %0\n\t"        \
+                   "smlad %1, r2, %6, %1\n\tsmlad %1, r3, %7, %1\n\t"        \
+                   "ldmia %4!, {r0-r3}\n\t"                                  \
+                   "smlad %2, r0, %6, %2\n\tsmlad %2, r1, %7, %2\n\t"        \
+                   "smlad %3, r2, %6, %3\n\tsmlad %3, r3, %7, %3"            \
+                   : "+r"(sums.a), "+r"(sums.b), "+r"(sums.c), "+r"(sums.d), \
+                     "+r"(x), "+r"(w), "=&r"(weights.even),                  \
+                     "=&r"(weights.odd)                                      \
+                   :                                                         \
+                   : "r0", "r1", "r2", "r3", "memory")
 
-/* Four products each of two filters (a, c and b, d) with two widened patches
-   (a, b and c, d). */
-QM_KERNEL qm_sums qm_add_square(qm_sums sums, const uint32_t** x,
-                                const int8_t* w, int32_t depth) {
-  const qm_pairs first = qm_load_pairs(QM_INT8, w);
-  const qm_pairs second = qm_load_pairs(QM_INT8, w + depth);
-  qm_pairs values = qm_next_pairs(x);
-  sums.a = qm_add_pairs(sums.a, values, first);
-  sums.b = qm_add_pairs(sums.b, values, second);
-  values = qm_next_pairs(x);
-  sums.c = qm_add_pairs(sums.c, values, first);
-  sums.d = qm_add_pairs(sums.d, values, second);
+QM_KERNEL qm_sums qm_add_wide_run(qm_sums sums, const qm_pairs* x,
+                                  const int8_t* w, qm_bits bits,
+                                  int32_t count) {
+  qm_pairs weights;
+  QM_UNROLL
+  for (int32_t k = 0; k < count; k += 4) {
+    if (bits == QM_BYTE) QM_ADD_FOUR("");
+    if (bits == QM_LOW) QM_ADD_FOUR("lsl %7, #4\n\tand %7, #0xF0F0F0F0\n\t");
+    if (bits == QM_HIGH) QM_ADD_FOUR("and %7, #0xF0F0F0F0\n\t");
+  }
   return sums;
 }
 
-/* Two pixels by two filters at a time, so that each number is widened once for
-   two products. `scratch` holds both widened patches, and then a plain one. */
-QM_KERNEL void qm_conv_two_pixels(const qm_conv* c, const void* x,
-                                  const int8_t* weights, const int32_t* table,
-                                  int32_t pixel, int32_t group, void* y,
-                                  void* scratch) {
+/* The filter's entries are read once, as any store might have changed them. */
+QM_KERNEL void qm_end_pixels(const qm_conv* c, const int32_t* table,
+                             int32_t filter, qm_sums sums, void* y, int32_t i) {
+  const int32_t rows = (c->long_sums ? 2 : 1) + (c->stage.ratios > 1 ? 2 : 0);
+  int32_t own[4] = {0, 0, 0, 0};
+  QM_UNROLL
+  for (int32_t row = 0; row < rows; ++row) {
+    own[row] = table[row * c->filters + filter];
+  }
+  qm_end(c, own, 1, sums.a, y, i);
+  qm_end(c, own, 1, sums.b, y, i + c->filters);
+  qm_end(c, own, 1, sums.c, y, i + 2 * c->filters);
+  qm_end(c, own, 1, sums.d, y, i + 3 * c->filters);
+}
+
+/* Four pixels by one filter at a time, so that each weight is widened once for
+   four products. `scratch` holds the widened patches, and then a plain one. */
+QM_KERNEL void qm_conv_four_pixels(const qm_conv* c, const void* x,
+                                   const int8_t* weights, const int32_t* table,
+                                   int32_t pixel, int32_t group, void* y,
+                                   void* scratch) {
   const int32_t filters = c->filters / c->groups;
   const int32_t depth = qm_depth(c);
-  const int32_t blocks = (depth + 3) / 4;
-  uint32_t* wide = (uint32_t*)scratch;
-  for (int32_t i = 0; i < 2; ++i) {
-    qm_widen(c, qm_patch(c, x, pixel + i, group, wide + 4 * blocks),
-             wide + 2 * i);
+  qm_pairs* wide = (qm_pairs*)scratch;
+  for (int32_t i = 0; i < 4; ++i) {
+    qm_widen(c, qm_patch(c, x, pixel + i, group, wide + (depth + 3) / 4 * 4),
+             wide + i);
   }
-  for (int32_t i = 0; i < filters; i += 2) {
-    const int32_t filter = group * filters + qm_tile(i, 2, filters);
-    const int32_t out = pixel * c->filters + filter;
-    const int8_t* w = weights + filter * depth;
-    const uint32_t* from = wide;
-    qm_sums sums = qm_begin_four(c, table, filter, 2);
-    sums.c = sums.a;
-    sums.d = sums.b;
-    for (; from != wide + 8 * (blocks / 2); w += 8) {
-      sums = qm_add_square(sums, &from, w, depth);
-      sums = qm_add_square(sums, &from, w + 4, depth);
+  for (int32_t f = group * filters; f < (group + 1) * filters; ++f) {
+    const int32_t out = pixel * c->filters + f;
+    const int8_t* w = weights + f * qm_filter_bytes(c);
+    const uint32_t bias = qm_begin(c, table, f);
+    qm_sums sums = {bias, bias, bias, bias};
+    if (c->packed > 0) {
+      qm_sums halves = {0, 0, 0, 0};
+      halves = qm_add_wide_run(halves, wide, w, QM_LOW, c->packed);
+      halves = qm_add_wide_run(halves, wide + c->packed, w, QM_HIGH,
+                               depth - c->packed);
+      sums = qm_unpacked(halves, sums);
+    } else {
+      sums = qm_add_wide_run(sums, wide, w, QM_BYTE, depth);
     }
-    if (blocks % 2 != 0) sums = qm_add_square(sums, &from, w, depth);
-    qm_end(c, table, filter, sums.a, y, out);
-    qm_end(c, table, filter, sums.c, y, out + c->filters);
-    qm_end(c, table, filter + 1, sums.b, y, out + 1);
-    qm_end(c, table, filter + 1, sums.d, y, out + c->filters + 1);
+    qm_end_pixels(c, table, f, sums, y, out);
   }
 }
 #endif
 
-/* For int8 or int16, by int8 OHWI weights without a zero point. */
+/* For int8 or int16, by int8 or int4 OHWI weights without a zero point. */
 QM_KERNEL void qm_convolve(const qm_conv* c, const void* x,
                            const int8_t* weights, const int32_t* table, void* y,
                            void* scratch) {
   const int32_t pixels = qm_pixels(&c->window);
   for (int32_t group = 0; group < c->groups; ++group) {
-#ifdef QM_DSP
-    if (pixels > 1 && c->filters > c->groups) {
-      for (int32_t i = 0; i < pixels; i += 2) {
-        qm_conv_two_pixels(c, x, weights, table, qm_tile(i, 2, pixels), group,
-                           y, scratch);
+    int32_t done = 0;
+#if defined(QM_DSP) && defined(__OPTIMIZE__)
+    if (pixels >= 4 && c->filters > c->groups) {
+      done = pixels % 4 == 1 ? pixels - 1 : pixels;
+      for (int32_t i = 0; i < done; i += 4) {
+        qm_conv_four_pixels(c, x, weights, table, qm_tile(i, 4, done), group, y,
+                            scratch);
       }
-      continue;
     }
 #endif
-    for (int32_t pixel = 0; pixel < pixels; ++pixel) {
+    for (int32_t pixel = done; pixel < pixels; ++pixel) {
       qm_conv_pixel(c, qm_patch(c, x, pixel, group, scratch), weights, table,
                     pixel, group, y);
     }

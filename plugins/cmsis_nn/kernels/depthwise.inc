@@ -96,6 +96,81 @@ QM_KERNEL qm_lanes qm_add_taps(const qm_conv* c, qm_lanes sums, const void* x,
   return sums;
 }
 
+#ifdef QM_HELIUM
+/* Eight channels of int8 are multiplied as int16, into sums of the even ones
+   and of the odd ones. */
+QM_KERNEL int qm_takes_eight(const qm_conv* c) {
+  return c->window.type == QM_INT8 && c->filters >= 8 &&
+         c->stage.type == QM_INT8 && c->stage.ratios > 1 &&
+         qm_has_vector_form(&c->stage);
+}
+
+typedef struct {
+  int32x4_t even, odd;
+} qm_eight;
+
+QM_KERNEL qm_eight qm_load_eight(const int32_t* x) {
+  const uint32x4_t evens = {0, 2, 4, 6};
+  const qm_eight eight = {vldrwq_gather_shifted_offset_s32(x, evens),
+                          vldrwq_gather_shifted_offset_s32(x + 1, evens)};
+  return eight;
+}
+
+QM_KERNEL qm_eight qm_add_eight(const qm_conv* c, qm_eight sums,
+                                const int8_t* x, const int8_t* w, int32_t row,
+                                int32_t column) {
+  const qm_window* window = &c->window;
+  const int16x8_t weights =
+      vldrbq_s16(w + (row * window->columns.kernel + column) * c->filters);
+  const int16x8_t values =
+      vsubq_n_s16(vldrbq_s16(x + qm_tap_offset(window, row, column)),
+                  (int16_t)c->input_zero);
+  sums.even = vaddq_s32(sums.even, vmullbq_int_s16(values, weights));
+  sums.odd = vaddq_s32(sums.odd, vmulltq_int_s16(values, weights));
+  return sums;
+}
+
+QM_KERNEL void qm_depthwise_eight(const qm_conv* c, const int8_t* x,
+                                  const int8_t* w, int32_t rows,
+                                  int32_t columns, const int32_t* table,
+                                  int8_t* y) {
+  const qm_stage* s = &c->stage;
+  qm_eight sums = qm_load_eight(table);
+  qm_eight multipliers, shifts;
+  int16x8_t result;
+  for (int32_t row = 0; row < rows; ++row) {
+    if (c->window.columns.kernel == 3 && columns == 3) {
+      sums = qm_add_eight(c, sums, x, w, row, 0);
+      sums = qm_add_eight(c, sums, x, w, row, 1);
+      sums = qm_add_eight(c, sums, x, w, row, 2);
+      continue;
+    }
+    for (int32_t j = 0; j < columns; ++j) {
+      sums = qm_add_eight(c, sums, x, w, row, j);
+    }
+  }
+  multipliers = qm_load_eight(table + c->filters);
+  shifts = qm_load_eight(table + 2 * c->filters);
+  sums.even = qm_scale_vector(s, sums.even, multipliers.even, shifts.even);
+  sums.odd = qm_scale_vector(s, sums.odd, multipliers.odd, shifts.odd);
+  result = vqmovnbq_s32(vreinterpretq_s16_s32(sums.even), sums.even);
+  result = vqaddq_n_s16(vqmovntq_s32(result, sums.odd), (int16_t)s->zero);
+  result = vmaxq_s16(result, vdupq_n_s16((int16_t)s->min));
+  vstrbq_s16(y, vminq_s16(result, vdupq_n_s16((int16_t)s->max)));
+}
+#endif
+
+/* int4 weights are few here, so they are widened for the length of a layer. */
+QM_KERNEL const int8_t* qm_unpack(const int8_t* packed, int32_t bytes,
+                                  void* scratch) {
+  int8_t* weights = (int8_t*)scratch;
+  for (int32_t i = 0; i < bytes; ++i) {
+    weights[i] = (int8_t)((int8_t)((uint8_t)packed[i] << 4) >> 4);
+    weights[bytes + i] = (int8_t)(packed[i] >> 4);
+  }
+  return weights;
+}
+
 /* For at least four channels of int8 or int16, each with one filter. The
    weights are HWC, and have no zero point. It needs no scratch. */
 QM_KERNEL void qm_depthwise(const qm_conv* c, const void* x,
@@ -112,6 +187,18 @@ QM_KERNEL void qm_depthwise(const qm_conv* c, const void* x,
     const int32_t tap =
         qm_min(rows.first, window->rows.kernel - 1) * row_of_weights +
         qm_min(columns.first, window->columns.kernel - 1) * c->filters;
+#ifdef QM_HELIUM
+    if (qm_takes_eight(c)) {
+      for (int32_t i = 0; i < c->filters; i += 8) {
+        const int32_t channel = qm_tile(i, 8, c->filters);
+        qm_depthwise_eight(c, (const int8_t*)x + source + channel,
+                           weights + tap + channel, rows.count, columns.count,
+                           table + channel,
+                           (int8_t*)y + pixel * c->filters + channel);
+      }
+      continue;
+    }
+#endif
     for (int32_t i = 0; i < c->filters; i += 4) {
       const int32_t channel = qm_tile(i, 4, c->filters);
       const void* from = qm_at(window->type, x, source + channel);

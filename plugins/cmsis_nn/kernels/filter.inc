@@ -4,6 +4,9 @@ typedef struct {
   int32_t filters, groups, input_zero;
   /* Whether a sum with its bias may need 48 bits. */
   int long_sums;
+  /* For int4 weights, the bytes of a filter: its first so many weights are in
+     their low halves, and the others in their high halves. Else 0. */
+  int32_t packed;
   qm_stage stage;
 } qm_conv;
 
@@ -20,15 +23,17 @@ QM_KERNEL uint32_t qm_begin(const qm_conv* c, const int32_t* table,
   return c->long_sums ? 0 : (uint32_t)table[filter];
 }
 
-QM_KERNEL void qm_end(const qm_conv* c, const int32_t* table, int32_t filter,
+/* `entries` are those of one filter, `step` apart. */
+QM_KERNEL void qm_end(const qm_conv* c, const int32_t* entries, int32_t step,
                       uint32_t sum, void* y, int32_t i) {
+  const int32_t* own = entries + (c->long_sums ? 2 : 1) * step;
+  const qm_ratio ratio = qm_ratio_at(&c->stage, own, 0, step);
   if (c->long_sums) {
-    const int64_t bias = table[c->filters + filter] * qm_power_of_two(32) +
-                         (uint32_t)table[filter];
-    qm_put48(&c->stage, table + 2 * c->filters, filter, bias + (int32_t)sum, y,
-             i);
+    const int64_t bias =
+        entries[step] * qm_power_of_two(32) + (uint32_t)entries[0];
+    qm_scale48(&c->stage, ratio, bias + (int32_t)sum, y, i);
   } else {
-    qm_put(&c->stage, table + c->filters, filter, (int32_t)sum, y, i);
+    qm_scale(&c->stage, ratio, (int32_t)sum, y, i);
   }
 }
 
@@ -53,10 +58,11 @@ QM_KERNEL void qm_end_four(const qm_conv* c, const int32_t* table,
     return;
   }
 #endif
-  qm_end(c, table, filter, sums.a, y, i);
-  if (count > 1) qm_end(c, table, filter + 1, sums.b, y, i + 1);
-  if (count > 2) qm_end(c, table, filter + 2, sums.c, y, i + 2);
-  if (count > 3) qm_end(c, table, filter + 3, sums.d, y, i + 3);
+  table += filter;
+  qm_end(c, table, c->filters, sums.a, y, i);
+  if (count > 1) qm_end(c, table + 1, c->filters, sums.b, y, i + 1);
+  if (count > 2) qm_end(c, table + 2, c->filters, sums.c, y, i + 2);
+  if (count > 3) qm_end(c, table + 3, c->filters, sums.d, y, i + 3);
 }
 
 /* Where the tile at `i` starts. The last one of an uneven count steps back

@@ -16,21 +16,23 @@ typedef struct {
   int32_t source_zero, zero, min, max;
 } qm_stage;
 
-QM_KERNEL int32_t qm_multiplier(const qm_stage* s, const int32_t* ratios,
-                                int32_t channel) {
-  return s->ratios > 1 ? ratios[channel] : s->multiplier;
-}
+typedef struct {
+  int32_t multiplier, shift;
+} qm_ratio;
 
-QM_KERNEL int32_t qm_shift(const qm_stage* s, const int32_t* ratios,
-                           int32_t channel) {
-  return s->ratios > 1 ? ratios[s->ratios + channel] : s->least_shift;
+/* A channel's shift lies `step` after its multiplier. */
+QM_KERNEL qm_ratio qm_ratio_at(const qm_stage* s, const int32_t* ratios,
+                               int32_t channel, int32_t step) {
+  const qm_ratio ratio = {
+      s->ratios > 1 ? ratios[channel] : s->multiplier,
+      s->ratios > 1 ? ratios[step + channel] : s->least_shift};
+  return ratio;
 }
 
 /* Any method, for a sum of up to 48 bits. */
-QM_KERNEL void qm_put48(const qm_stage* s, const int32_t* ratios,
-                        int32_t channel, int64_t x, void* y, int32_t i) {
-  const int32_t multiplier = qm_multiplier(s, ratios, channel);
-  const int32_t shift = qm_shift(s, ratios, channel);
+QM_KERNEL void qm_scale48(const qm_stage* s, qm_ratio ratio, int64_t x, void* y,
+                          int32_t i) {
+  const int32_t multiplier = ratio.multiplier, shift = ratio.shift;
   x = (int64_t)((uint64_t)x << 16) >> 16;
   if (s->type == QM_INT64) {
     ((int64_t*)y)[i] = x;
@@ -49,31 +51,43 @@ QM_KERNEL void qm_put48(const qm_stage* s, const int32_t* ratios,
 }
 
 /* The same for 32 bits. A ratio under 1/4 needs only the product's top word. */
-QM_KERNEL void qm_put(const qm_stage* s, const int32_t* ratios, int32_t channel,
-                      int32_t x, void* y, int32_t i) {
+QM_KERNEL void qm_scale(const qm_stage* s, qm_ratio ratio, int32_t x, void* y,
+                        int32_t i) {
   if (s->method == QM_WIDE) {
     qm_store(s->type, y, i, x);
   } else if (s->method == QM_TIES_EVEN || s->least_shift < 33 ||
              s->source_zero != 0) {
-    qm_put48(s, ratios, channel, x, y, i);
+    qm_scale48(s, ratio, x, y, i);
   } else {
     /* Under a Relu, it does not matter how a negative sum is rounded. */
     const int32_t sign = s->min >= s->zero ? 0 : x >> 31;
     const int32_t nudge = s->method == QM_SINGLE_ROUND
                               ? 0
                               : (int32_t)((uint32_t)sign << 31 | 0x40000000);
-    const int64_t product = (int64_t)x * qm_multiplier(s, ratios, channel);
-    const int32_t halves = (int32_t)((product + nudge) >> 32) >>
-                           (qm_shift(s, ratios, channel) - 33);
+    const int64_t product = (int64_t)x * ratio.multiplier;
+    const int32_t halves =
+        (int32_t)((product + nudge) >> 32) >> (ratio.shift - 33);
     const int32_t value = (halves + 1 + 2 * s->zero) >> 1;
     qm_store(s->type, y, i, qm_min(qm_max(value, s->min), s->max));
   }
 }
 
+/* Those two, with the ratio of a channel. */
+QM_KERNEL void qm_put48(const qm_stage* s, const int32_t* ratios,
+                        int32_t channel, int64_t x, void* y, int32_t i) {
+  qm_scale48(s, qm_ratio_at(s, ratios, channel, s->ratios), x, y, i);
+}
+
+QM_KERNEL void qm_put(const qm_stage* s, const int32_t* ratios, int32_t channel,
+                      int32_t x, void* y, int32_t i) {
+  qm_scale(s, qm_ratio_at(s, ratios, channel, s->ratios), x, y, i);
+}
+
 #ifdef QM_HELIUM
 QM_KERNEL int qm_has_vector_form(const qm_stage* s) {
   return s->source_zero == 0 &&
-         ((s->method == QM_DOUBLE_ROUND && s->least_shift > 31) ||
+         (s->method == QM_WIDE ||
+          (s->method == QM_DOUBLE_ROUND && s->least_shift > 31) ||
           (s->method == QM_SINGLE_ROUND && s->least_shift > 32));
 }
 
@@ -85,29 +99,30 @@ QM_KERNEL int32x4_t qm_round_vector(int32x4_t x, int32x4_t multipliers,
                     vsubq_s32(vdupq_n_s32(31), shifts));
 }
 
-QM_KERNEL int32x4_t qm_load_vector(qm_type type, const void* x, int32_t i) {
-  return type == QM_INT16 ? vldrhq_s32((const int16_t*)x + i)
-                          : vldrbq_s32((const int8_t*)x + i);
+/* Four sums times their ratios, where qm_has_vector_form. */
+QM_KERNEL int32x4_t qm_scale_vector(const qm_stage* s, int32x4_t x,
+                                    int32x4_t multipliers, int32x4_t shifts) {
+  if (s->method == QM_SINGLE_ROUND) {
+    return vrshlq_s32(vmulhq_s32(x, multipliers),
+                      vsubq_s32(vdupq_n_s32(32), shifts));
+  }
+  if (s->min < s->zero) return qm_round_vector(x, multipliers, shifts);
+  return vrshlq_s32(vqrdmulhq_s32(x, multipliers),
+                    vsubq_s32(vdupq_n_s32(31), shifts));
 }
 
-/* qm_put for four channels, where qm_has_vector_form. */
+/* qm_put for four channels, likewise. */
 QM_KERNEL void qm_put_vector(const qm_stage* s, const int32_t* ratios,
                              int32_t channel, int32x4_t x, void* y, int32_t i) {
-  const int32x4_t multipliers =
-      s->ratios > 1 ? vldrwq_s32(ratios + channel) : vdupq_n_s32(s->multiplier);
-  const int32x4_t shifts = s->ratios > 1
-                               ? vldrwq_s32(ratios + s->ratios + channel)
-                               : vdupq_n_s32(s->least_shift);
-  x = s->method == QM_DOUBLE_ROUND
-          ? qm_round_vector(x, multipliers, shifts)
-          : vrshlq_s32(vmulhq_s32(x, multipliers),
-                       vsubq_s32(vdupq_n_s32(32), shifts));
-  x = vmaxq_s32(vaddq_n_s32(x, s->zero), vdupq_n_s32(s->min));
-  x = vminq_s32(x, vdupq_n_s32(s->max));
-  if (s->type == QM_INT16) {
-    vstrhq_s32((int16_t*)y + i, x);
-  } else {
-    vstrbq_s32((int8_t*)y + i, x);
+  if (s->method != QM_WIDE) {
+    x = s->ratios > 1
+            ? qm_scale_vector(s, x, vldrwq_s32(ratios + channel),
+                              vldrwq_s32(ratios + s->ratios + channel))
+            : qm_scale_vector(s, x, vdupq_n_s32(s->multiplier),
+                              vdupq_n_s32(s->least_shift));
+    x = vmaxq_s32(vaddq_n_s32(x, s->zero), vdupq_n_s32(s->min));
+    x = vminq_s32(x, vdupq_n_s32(s->max));
   }
+  qm_store_vector(s->type, y, i, x);
 }
 #endif

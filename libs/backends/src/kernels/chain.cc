@@ -27,8 +27,19 @@ struct Link {
 };
 
 bool IsImage(const Node& node) {
-  return !node.type().is_tuple() && node.tensor().rank() == 4 &&
+  return !node.type().is_tuple() && node.tensor().rank() >= 4 &&
          node.shape()[0] == 1;
+}
+
+// Whether a backend has them as conversions and what goes with those, which
+// take so little time for each byte that they share a loop at any size.
+bool ConvertTogether(const Node& a, const Node& b) {
+  const auto is_light = [](const Node& node) {
+    return node.op().Has(kConverts) || node.op().Has(kMovesData) ||
+           (node.op().Has(kElementwise) && IsFloat(node.scalar()));
+  };
+  return !a.backend().empty() && a.backend() == b.backend() && is_light(a) &&
+         is_light(b);
 }
 
 // The lines of the link before it that link `i` reads for those.
@@ -80,7 +91,12 @@ class ChainKernel : public HostKernel {
   int64_t scratch_bytes() const override {
     return buffer_bytes_ + own_scratch_;
   }
-  int64_t max_parts() const override { return links_.back().lines() / 2; }
+  int64_t max_parts() const override {
+    int64_t most = 1;
+    for (const Link& link : links_)
+      most = std::max(most, link.kernel->max_parts());
+    return std::min(most, links_.back().lines() / 2);
+  }
   std::string name() const override {
     return absl::StrCat(
         "bands: ",
@@ -184,7 +200,8 @@ std::vector<Chain> FindChains(
       const Node& operand = node->operand(o);
       if (kernel->TakesLines(o) && ends[operand.index()] >= 0 &&
           uses[operand.index()] == 1 &&
-          operand.tensor().bytes() >= kLeastBytes &&
+          (operand.tensor().bytes() >= kLeastBytes ||
+           ConvertTogether(operand, *node)) &&
           (source == nullptr || operand.index() > source->index()))
         source = &operand;
     }

@@ -30,7 +30,7 @@ class ChunkedKernel : public LineKernel {
  public:
   ChunkedKernel(const Node& node, int64_t row, int64_t size, Function function)
       : elements_(node.tensor().elements()),
-        line_(node.tensor().rank() == 4 ? elements_ / node.shape()[1] : 0),
+        line_(node.tensor().rank() >= 4 ? elements_ / node.shape()[1] : 0),
         row_(row),
         chunk_(std::max<int64_t>(size / row, 1) * row),
         in_size_(IsWhole(node, 0) ? SizeOf(node.operand(0).scalar()) : 0),

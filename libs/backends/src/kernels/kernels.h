@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "kernels/simd.h"
-#include "qmill/backends/kernel.h"
+#include "qmill/backends/line_kernel.h"
 
 namespace qmill {
 
@@ -86,17 +86,6 @@ inline void Repeat(std::byte* bytes, int64_t filled, int64_t total) {
     std::memcpy(bytes + filled, bytes, std::min(filled, total - filled));
   }
 }
-
-// The part of [0, count) that falls to one call.
-struct Share {
-  int64_t begin;
-  int64_t end;
-
-  static Share Of(int64_t count, const KernelCall& call) {
-    return {count * call.part / call.parts,
-            count * (call.part + 1) / call.parts};
-  }
-};
 
 // Threads share out lines if there are enough, and else filters.
 inline std::pair<Share, Share> ShareLinesOrPanels(int64_t lines, int64_t panels,

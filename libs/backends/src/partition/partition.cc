@@ -166,13 +166,19 @@ absl::StatusOr<bool> Partition(Graph& graph, const Options& options,
   for (const Node* node : flat.nodes()) {
     if (!IsLeaf(*node)) QMILL_RETURN_IF_ERROR(Place(flat, *node, backends));
   }
-  if (options.Bool("strict")) {
-    QMILL_RETURN_IF_ERROR(RefuseFallbacks(flat, backends.front().def->name));
+  Grouping grouping{ScheduleStages(flat, backends)};
+  while (true) {
+    if (options.Bool("strict"))
+      QMILL_RETURN_IF_ERROR(RefuseFallbacks(flat, backends.front().def->name));
+    std::vector<RefusedRegion> refused;
+    QMILL_ASSIGN_OR_RETURN(Graph built,
+                           BuildRegions(flat, grouping, backends, refused));
+    if (refused.empty()) {
+      graph = std::move(built);
+      return true;
+    }
+    QMILL_RETURN_IF_ERROR(Regroup(refused, backends, flat, grouping));
   }
-  const Ints stages = ScheduleStages(flat, backends);
-  QMILL_ASSIGN_OR_RETURN(graph,
-                         BuildRegions(std::move(flat), stages, backends));
-  return true;
 }
 
 std::vector<OptionSpec> BackendOptions(const Registry& registry) {

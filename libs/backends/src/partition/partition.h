@@ -1,6 +1,7 @@
 #ifndef QMILL_BACKENDS_PARTITION_PARTITION_H_
 #define QMILL_BACKENDS_PARTITION_PARTITION_H_
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -34,10 +35,44 @@ inline bool IsLeaf(const Node& node) {
 // Leaves have -1. No other order gives the first backend fewer stages.
 Ints ScheduleStages(const Graph& graph, const Backends& backends);
 
+// Which nodes of a placed graph go together.
+struct Grouping {
+  // By node index.
+  Ints stages;
+  // Stages that share no region with the one before.
+  std::set<int64_t> cuts;
+};
+
+// A copy of some nodes, in order, as a graph of their own.
+struct RegionBody {
+  // `uses` is CountUses of their graph.
+  static absl::StatusOr<RegionBody> Of(absl::Span<const Node* const> nodes,
+                                       const std::vector<int>& uses);
+
+  Graph graph;
+  // The originals of its inputs and its outputs.
+  std::vector<const Node*> operands;
+  std::vector<const Node*> results;
+};
+
+struct RefusedRegion {
+  // The first and the last of its stages.
+  int64_t first;
+  int64_t last;
+  absl::Status why;
+};
+
 // Converts boundary layouts, and makes a region of each run of stages on one
-// backend.
-absl::StatusOr<Graph> BuildRegions(Graph graph, const Ints& stages,
-                                   const Backends& backends);
+// backend. The result is of no use if any is added to `refused`.
+absl::StatusOr<Graph> BuildRegions(const Graph& graph, const Grouping& grouping,
+                                   const Backends& backends,
+                                   std::vector<RefusedRegion>& refused);
+
+// Cuts such regions where their backends take the parts, and moves a node that
+// is refused alone to the next backend.
+absl::Status Regroup(absl::Span<const RefusedRegion> refused,
+                     const Backends& backends, Graph& graph,
+                     Grouping& grouping);
 
 }  // namespace qmill
 

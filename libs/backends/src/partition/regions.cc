@@ -121,43 +121,60 @@ class BoundaryConverter {
   std::map<std::tuple<int64_t, int64_t, std::string>, const Node*> conversions_;
 };
 
-// The nodes of adjacent stages on one backend, in the order of the graph.
-std::vector<Nodes> GroupStages(const StagedGraph& staged) {
+struct Group {
+  // In the order of the graph.
+  Nodes nodes;
+  // Of the stages before conversions were added.
+  int64_t first;
+  int64_t last;
+
+  const std::string& backend() const { return nodes[0]->backend(); }
+};
+
+// Adjacent stages on one backend.
+std::vector<Group> GroupStages(const StagedGraph& staged,
+                               const std::set<int64_t>& cuts) {
   std::map<int64_t, Nodes> by_stage;
   for (const Node* node : staged.graph.nodes()) {
     if (!IsLeaf(*node)) by_stage[staged.stages[node->index()]].push_back(node);
   }
-  std::vector<Nodes> groups;
+  std::vector<Group> groups;
   for (const auto& [stage, nodes] : by_stage) {
-    if (groups.empty() || groups.back()[0]->backend() != nodes[0]->backend()) {
-      groups.emplace_back();
+    if (groups.empty() || groups.back().backend() != nodes[0]->backend() ||
+        (cuts.contains(stage / 3) && groups.back().last < stage / 3)) {
+      // A helper's conversions come before and after the stage's own nodes.
+      groups.push_back({.first = (stage + 1) / 3});
     }
-    groups.back().insert(groups.back().end(), nodes.begin(), nodes.end());
+    Group& group = groups.back();
+    group.nodes.insert(group.nodes.end(), nodes.begin(), nodes.end());
+    group.last = (stage + 2) / 3 - 1;
   }
-  for (Nodes& group : groups) std::ranges::sort(group, {}, &Node::index);
+  for (Group& group : groups) std::ranges::sort(group.nodes, {}, &Node::index);
   return groups;
 }
 
 class RegionBuilder {
  public:
-  RegionBuilder(const Graph& graph, const Backends& backends)
+  RegionBuilder(const Graph& graph, const Backends& backends,
+                std::vector<RefusedRegion>& refused)
       : graph_(graph),
         backends_(backends),
+        refused_(refused),
         builder_(graph.registry()),
         outside_(graph.nodes().size()),
         uses_(CountUses(graph)) {}
 
-  absl::StatusOr<Graph> Run(const std::vector<Nodes>& groups) {
+  absl::StatusOr<Graph> Run(const std::vector<Group>& groups) {
     for (const Node* node : graph_.nodes()) builder_.ReserveName(node->name());
     for (const Node* input : graph_.inputs()) {
       QMILL_RETURN_IF_ERROR(Outside(*input).status());
     }
-    for (const Nodes& group : groups) {
-      if (group[0]->backend() != kHostBackend) {
+    for (const Group& group : groups) {
+      if (group.backend() != kHostBackend) {
         QMILL_RETURN_IF_ERROR(AddRegion(group));
         continue;
       }
-      for (const Node* node : group)
+      for (const Node* node : group.nodes)
         QMILL_RETURN_IF_ERROR(Outside(*node).status());
     }
     return builder_.Finish(Outside(graph_.result()), graph_.output_names());
@@ -176,40 +193,19 @@ class RegionBuilder {
     return copy;
   }
 
-  absl::Status AddRegion(const Nodes& group) {
-    NodeSpec region{.op = "region", .backend = group[0]->backend()};
-    GraphBuilder body(graph_.registry());
-    std::map<int64_t, const Node*> inside;
-    std::map<int64_t, int> uses_inside;
-    for (const Node* node : group) {
-      Nodes operands;
-      for (const Node* operand : node->operands()) {
-        ++uses_inside[operand->index()];
-        const Node*& copy = inside[operand->index()];
-        if (copy == nullptr && operand->Is(Structure::kConstant)) {
-          QMILL_ASSIGN_OR_RETURN(copy, body.Copy(*operand, {}));
-        } else if (copy == nullptr) {
-          region.operands.push_back(outside_[operand->index()]);
-          QMILL_ASSIGN_OR_RETURN(
-              copy, body.Placeholder(operand->name(), operand->type()));
-        }
-        operands.push_back(copy);
-      }
-      QMILL_ASSIGN_OR_RETURN(inside[node->index()], body.Copy(*node, operands));
+  absl::Status AddRegion(const Group& group) {
+    QMILL_ASSIGN_OR_RETURN(RegionBody body, RegionBody::Of(group.nodes, uses_));
+    NodeSpec region{.op = "region", .backend = group.backend()};
+    for (const Node* operand : body.operands)
+      region.operands.push_back(outside_[operand->index()]);
+    region.graphs = {std::make_shared<const Graph>(std::move(body.graph))};
+    const absl::Status status = Compile(region);
+    if (absl::IsUnimplemented(status)) {
+      refused_.push_back({group.first, group.last, status});
+    } else {
+      QMILL_RETURN_IF_ERROR(InContext(status, "region '", region.name, "'"));
     }
-    Nodes exported;
-    Nodes results;
-    for (const Node* node : group) {
-      if (uses_inside[node->index()] == uses_[node->index()]) continue;
-      exported.push_back(node);
-      results.push_back(inside[node->index()]);
-    }
-    QMILL_ASSIGN_OR_RETURN(
-        Graph graph,
-        body.Finish(results.size() == 1 ? results[0] : body.Tuple(results)));
-    region.graphs = {std::make_shared<const Graph>(std::move(graph))};
-    QMILL_RETURN_IF_ERROR(Compile(region));
-
+    const Nodes& exported = body.results;
     QMILL_ASSIGN_OR_RETURN(const Node* made, builder_.Add(std::move(region)));
     for (size_t i = 0; i < exported.size(); ++i) {
       QMILL_ASSIGN_OR_RETURN(
@@ -226,20 +222,25 @@ class RegionBuilder {
       region.attributes["target"] = backend.options.ToString();
     }
     if (!backend.def->compile) return absl::OkStatus();
-    const absl::StatusOr<std::string> program =
-        backend.def->compile(*region.graphs[0], backend.options);
-    QMILL_RETURN_IF_ERROR(
-        InContext(program.status(), "region '", region.name, "'"));
-    if (program->empty()) return absl::OkStatus();
+    const Graph& body = *region.graphs[0];
+    QMILL_ASSIGN_OR_RETURN(const std::string program,
+                           backend.def->compile(body, backend.options));
+    if (backend.def->figures) {
+      QMILL_ASSIGN_OR_RETURN(const auto figures,
+                             backend.def->figures(body, program));
+      region.annotations.insert(figures.begin(), figures.end());
+    }
+    if (program.empty()) return absl::OkStatus();
     QMILL_ASSIGN_OR_RETURN(
         region.attributes["program"],
-        Tensor::FromBytes({ScalarType::kUint8, {std::ssize(*program)}},
-                          *program));
+        Tensor::FromBytes({ScalarType::kUint8, {std::ssize(program)}},
+                          program));
     return absl::OkStatus();
   }
 
   const Graph& graph_;
   const Backends& backends_;
+  std::vector<RefusedRegion>& refused_;
   GraphBuilder builder_;
   Nodes outside_;
   std::vector<int> uses_;
@@ -248,13 +249,49 @@ class RegionBuilder {
 
 }  // namespace
 
-absl::StatusOr<Graph> BuildRegions(Graph graph, const Ints& stages,
-                                   const Backends& backends) {
-  // The graph is freed before the regions are built.
+absl::StatusOr<RegionBody> RegionBody::Of(absl::Span<const Node* const> nodes,
+                                          const std::vector<int>& uses) {
+  GraphBuilder body(nodes[0]->op().registry());
+  Nodes inputs;
+  std::map<int64_t, const Node*> inside;
+  std::map<int64_t, int> uses_inside;
+  for (const Node* node : nodes) {
+    Nodes operands;
+    for (const Node* operand : node->operands()) {
+      ++uses_inside[operand->index()];
+      const Node*& copy = inside[operand->index()];
+      if (copy == nullptr && operand->Is(Structure::kConstant)) {
+        QMILL_ASSIGN_OR_RETURN(copy, body.Copy(*operand, {}));
+      } else if (copy == nullptr) {
+        inputs.push_back(operand);
+        QMILL_ASSIGN_OR_RETURN(
+            copy, body.Placeholder(operand->name(), operand->type()));
+      }
+      operands.push_back(copy);
+    }
+    QMILL_ASSIGN_OR_RETURN(inside[node->index()], body.Copy(*node, operands));
+  }
+  Nodes exported;
+  Nodes results;
+  for (const Node* node : nodes) {
+    if (uses_inside[node->index()] == uses[node->index()]) continue;
+    exported.push_back(node);
+    results.push_back(inside[node->index()]);
+  }
+  QMILL_ASSIGN_OR_RETURN(
+      Graph graph,
+      body.Finish(results.size() == 1 ? results[0] : body.Tuple(results)));
+  return RegionBody{std::move(graph), std::move(inputs), std::move(exported)};
+}
+
+absl::StatusOr<Graph> BuildRegions(const Graph& graph, const Grouping& grouping,
+                                   const Backends& backends,
+                                   std::vector<RefusedRegion>& refused) {
   QMILL_ASSIGN_OR_RETURN(
       const StagedGraph staged,
-      BoundaryConverter(Graph(std::move(graph)), stages, backends).Run());
-  return RegionBuilder(staged.graph, backends).Run(GroupStages(staged));
+      BoundaryConverter(graph, grouping.stages, backends).Run());
+  return RegionBuilder(staged.graph, backends, refused)
+      .Run(GroupStages(staged, grouping.cuts));
 }
 
 }  // namespace qmill

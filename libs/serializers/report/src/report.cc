@@ -280,6 +280,21 @@ std::string BackendMap(const Graph& flat) {
                       reasons));
 }
 
+// The whole numbers that backends have noted on their regions.
+std::string RegionFigures(const Graph& graph) {
+  std::vector<std::vector<std::string>> rows;
+  for (const Node* node : graph.nodes()) {
+    if (!node->Is(Structure::kRegion)) continue;
+    for (const auto& [key, value] : node->spec().annotations) {
+      if (const auto* number = std::get_if<int64_t>(&value))
+        rows.push_back({Escaped(node->name()), Escaped(key), StrCat(*number)});
+    }
+  }
+  if (rows.empty()) return "";
+  return Heading("Regions", "What each backend counted, for one run.") +
+         Table("regions", {"Region", "Figure", "#Value"}, rows);
+}
+
 std::string MemoryOverTime(const Graph& flat, const Findings& findings) {
   report::Series live{"live tensors", "first"};
   std::vector<std::string> labels;
@@ -341,8 +356,9 @@ absl::StatusOr<std::string> RenderReport(const Graph& quantized,
       title, ": qmill report</title>\n<style>", kStyle, "</style>\n<h1>", title,
       "</h1>\n", Verdict(quantized, findings), WorstLayers(findings.layers),
       ErrorByDepth(findings.layers), Histograms(findings.layers),
-      BackendMap(flat), MemoryOverTime(flat, findings),
-      SlowestSteps(findings.profile), "</html>\n");
+      BackendMap(flat), RegionFigures(quantized),
+      MemoryOverTime(flat, findings), SlowestSteps(findings.profile),
+      "</html>\n");
 }
 
 }  // namespace qmill

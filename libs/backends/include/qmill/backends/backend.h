@@ -1,7 +1,9 @@
 #ifndef QMILL_BACKENDS_BACKEND_H_
 #define QMILL_BACKENDS_BACKEND_H_
 
+#include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -10,6 +12,13 @@
 #include "qmill/ir/options.h"
 
 namespace qmill {
+
+// The answer of a backend or a device that leaves a region to another. Any
+// other error ends the work.
+template <typename... Parts>
+absl::Status Refusal(const Parts&... parts) {
+  return absl::UnimplementedError(absl::StrCat(parts...));
+}
 
 // The layout in which a tensor crosses into or out of a backend's regions.
 struct BoundaryLayout {
@@ -36,8 +45,13 @@ struct BackendDef {
                                               const Options&)>
       boundary;
   // Compiles a region. The bytes, if any, are stored in it as its `program`.
+  // After a Refusal the region is split, and a single node goes elsewhere.
   std::function<absl::StatusOr<std::string>(const Graph&, const Options&)>
       compile;
+  // Figures of a region and its program, for `inspect` and the report.
+  std::function<absl::StatusOr<std::map<std::string, int64_t>>(
+      const Graph&, absl::string_view program)>
+      figures;
 };
 
 }  // namespace qmill

@@ -8,6 +8,8 @@
 
 namespace qmill {
 
+struct Liveness;
+
 // Where a tensor lies: in a constant, in an input that is updated in place, or
 // else in the arena.
 struct TensorPlace {
@@ -27,6 +29,9 @@ struct MemoryPlan {
 // tensor lies in the `slack` bytes after another.
 QMILL_API MemoryPlan PlanMemory(const Graph& graph, int64_t alignment = 64,
                                 int64_t slack = 0);
+// The same, for lifetimes that the caller has changed.
+QMILL_API MemoryPlan PlaceBuffers(const Liveness& live, int64_t alignment,
+                                  int64_t slack);
 
 }  // namespace qmill
 

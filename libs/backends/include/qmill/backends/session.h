@@ -2,6 +2,7 @@
 #define QMILL_BACKENDS_SESSION_H_
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -11,6 +12,8 @@
 #include "qmill/ir/findings.h"
 
 namespace qmill {
+
+struct DeviceDef;
 
 // The instruction sets that this build and this CPU share, best first. The
 // last is "scalar", which runs each operator's Evaluate facet.
@@ -46,12 +49,21 @@ class QMILL_API HostProgram {
       double /*seconds*/) const {
     return absl::UnimplementedError("this program has no profile");
   }
+  // The names of the regions that it runs on a device.
+  virtual std::vector<std::string> device_regions() const { return {}; }
 };
 
 // Regions run inline, without their backends. An empty `isa` means the one in
 // the environment variable QMILL_ISA, or else the best.
 QMILL_API absl::StatusOr<std::shared_ptr<const HostProgram>> CompileForHost(
     const Graph& graph, std::string isa = "");
+
+// The same, but the regions that the device takes are loaded on it, and are
+// steps at which sessions take turns. `warn` hears of those that it refuses.
+QMILL_API absl::StatusOr<std::shared_ptr<const HostProgram>> CompileForDevice(
+    const Graph& graph, const DeviceDef& device,
+    const std::function<void(absl::string_view)>& warn = nullptr,
+    std::string isa = "");
 
 // CompileForHost and NewSession in one step.
 QMILL_API absl::StatusOr<std::unique_ptr<Executor>> MakeSession(

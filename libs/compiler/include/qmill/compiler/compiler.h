@@ -109,6 +109,23 @@ QMILL_API absl::StatusOr<Timing> Profile(const Source& source,
                                          double seconds = 1,
                                          const Setup& setup = {});
 
+struct CheckOptions {
+  uint32_t seed = 1;
+  // Layers to run.
+  int64_t count = 100;
+  // Each is "partition.OPTION=VALUE".
+  std::vector<std::string> settings;
+  // If not empty: the text IR to write for a failure. Its inputs go beside it,
+  // as a .npz.
+  std::filesystem::path output;
+};
+
+// Compares a device with the host, on random layers that its backends take.
+// `name` is that of the device, or of a backend with one.
+QMILL_API absl::StatusOr<BackendCheck> CheckBackend(
+    const std::string& name, const CheckOptions& options = {},
+    const Setup& setup = {});
+
 // What is built in, bundled, or named in the setup.
 struct Catalog {
   std::shared_ptr<const Registry> registry;

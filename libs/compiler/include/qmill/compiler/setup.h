@@ -58,6 +58,11 @@ struct Setup {
   // The installation with the bundled plugins and pipelines. A shared qmill
   // finds it by itself.
   std::filesystem::path prefix;
+  // Where RunAll, RunToFile, Evaluate and Benchmark run regions. Unless a
+  // plugin above has it, the plugin of that name is loaded.
+  std::string device = "";
+  // Repeat each region on the host, and fail at the first that differs.
+  bool check_regions = false;
 };
 
 }  // namespace qmill::compiler

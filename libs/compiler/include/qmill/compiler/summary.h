@@ -82,12 +82,26 @@ struct Timing {
   std::string isa;
   // From Profile.
   std::vector<StepTime> profile;
+  // Empty for the host. The regions are those that ran on it.
+  std::string device = "";
+  std::vector<std::string> device_regions = {};
+};
+
+// What CheckBackend found.
+struct BackendCheck {
+  // Random layers that ran on the device, by operator.
+  Tally passed;
+  // Those that the backend or the device does not take.
+  int64_t left_out = 0;
+  // Empty if all passed. Else the error, on the smallest layer that has one.
+  std::string failure;
 };
 
 // The text of a compilation is brief, and leaves out its notes and warnings.
 QMILL_API std::string ToText(const Summary& summary);
 QMILL_API std::string ToText(const Evaluation& evaluation);
 QMILL_API std::string ToText(const Timing& timing);
+QMILL_API std::string ToText(const BackendCheck& check);
 
 QMILL_API std::string ToJson(const Summary& summary);
 QMILL_API std::string ToJson(const Evaluation& evaluation);

@@ -1,6 +1,7 @@
 #include "capped_product.h"
 #include "ops/common.h"
 #include "ops/layers/accumulator.h"
+#include "qmill/ir/row_flow.h"
 
 namespace qmill {
 namespace {
@@ -65,6 +66,7 @@ void AddConv2d(Registrar& registrar) {
       .Infer(InferConv)
       .Attach(Evaluate{EvaluateFilters})
       .Attach(FilterTaps{SourcesOf})
+      .Attach(RowFlow{.has_window = true})
       .Attach(CountMacs{ConvMacs})
       .Attach(Simplification{PadIntoConv});
 }

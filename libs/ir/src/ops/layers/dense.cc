@@ -2,6 +2,7 @@
 
 #include "ops/common.h"
 #include "ops/layers/accumulator.h"
+#include "qmill/ir/row_flow.h"
 
 namespace qmill {
 namespace {
@@ -53,6 +54,7 @@ void AddDense(Registrar& registrar) {
       .Infer(InferDense)
       .Attach(Evaluate{EvaluateDense})
       .Attach(FilterTaps{OneTap})
+      .Attach(RowFlow{})
       .Attach(CountMacs{MatrixMacs});
 }
 

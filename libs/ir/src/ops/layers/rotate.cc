@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ops/pieces.h"
+#include "qmill/ir/row_flow.h"
 
 namespace qmill {
 namespace {
@@ -109,6 +110,7 @@ void AddRotate(Registrar& registrar) {
       .Traits(kPure | kOutputStage)
       .Infer(InferRotate)
       .Attach(Evaluate{EvaluateRotate})
+      .Attach(RowFlow{})
       .Attach(Decompose{DecomposeRotate})
       .Attach(QuantRule::Custom(LowerRotate));
 }

@@ -1,5 +1,6 @@
 #include "ops/common.h"
 #include "ops/movement/movement.h"
+#include "qmill/ir/row_flow.h"
 
 namespace qmill {
 namespace {
@@ -45,6 +46,7 @@ void AddConcat(Registrar& registrar) {
       .Traits(kPermutable)
       .Infer(InferConcat)
       .Attach(Evaluate{EvaluateConcat})
+      .Attach(RowFlow{})
       .Attach(Simplification{DropConcatOfOne});
 }
 

@@ -1,5 +1,6 @@
 #include "ops/norms/norm_pieces.h"
 #include "ops/norms/normalization.h"
+#include "qmill/ir/row_flow.h"
 
 namespace qmill {
 namespace {
@@ -20,6 +21,7 @@ void AddLayerNorm(Registrar& registrar) {
       .Summary(
           "(x - mean) / sqrt(variance + epsilon) * gain + bias, along the last "
           "axis")
+      .Attach(RowFlow{})
       .Attach(Recognizer{{"div"}, FindLayerNorm});
 }
 

@@ -3,6 +3,7 @@
 
 #include "ops/norms/fixed_point_softmax.h"
 #include "ops/pieces.h"
+#include "qmill/ir/row_flow.h"
 
 namespace qmill {
 namespace {
@@ -94,6 +95,7 @@ void AddSoftmax(Registrar& registrar) {
       .Traits(kPure | kPermutable)
       .Infer(InferSoftmax)
       .Attach(Evaluate{EvaluateSoftmax})
+      .Attach(RowFlow{})
       .Attach(Decompose{DecomposeSoftmax})
       .Attach(QuantRule{.kind = QuantRule::Kind::kCustom,
                         .lower = LowerSoftmax,

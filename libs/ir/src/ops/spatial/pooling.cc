@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "ops/pieces.h"
+#include "qmill/ir/row_flow.h"
 
 namespace qmill {
 namespace {
@@ -128,6 +129,7 @@ OpDef& AddPool(Registrar& registrar, const char* name) {
       .RequiredAttr("window", Ints{})
       .Traits(kPure)
       .Infer(InferPool)
+      .Attach(RowFlow{.has_window = true})
       .Attach(QuantRule::KeepParameters())
       .Attach(ScalesWithInput());
 }

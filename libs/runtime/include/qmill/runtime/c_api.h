@@ -113,6 +113,9 @@ typedef struct qmill_session_options {
   // Unless it is 0, inputs are padded with zeros to the smallest entry point
   // that holds them.
   int pads;
+  // Where to run regions, or null for the host. The model must have been loaded
+  // with `plugins`.
+  const char* device;
 } qmill_session_options;
 
 // Options may be null. On a failure, `*session` is null.

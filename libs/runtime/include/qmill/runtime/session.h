@@ -2,6 +2,7 @@
 #define QMILL_RUNTIME_SESSION_H_
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -19,6 +20,11 @@ struct SessionOptions {
   // Add zeros to inputs that no entry point takes, up to the smallest that
   // holds them. Outputs then have that entry point's shapes.
   bool pads = false;
+  // Where to run regions. One that the model's registry lacks is looked for in
+  // the plugin of that name, through the LoadOptions that the model was given.
+  std::string device = "";
+  // Optional: hears of each region that the device leaves to the host.
+  std::function<void(absl::string_view message)> warn = nullptr;
 };
 
 // A row-major array in the caller's memory.
