@@ -122,7 +122,7 @@ def table_of(models: Sequence[Model]) -> str:
             f"static const Buffer {name}_buffers[] = {{{', '.join(buffers)}}};\n"
         )
         counts = f"{len(model.inputs)}, {len(model.expected)}"
-        rows += f'{{"{name}", call_{name}, {counts}, {name}_buffers}},\n'
+        rows += f'{{"{name}", call_{name}, {name}_self_test, {counts}, {name}_buffers}},\n'
     return f"{text}static const Model models[] = {{\n{rows}}};\n"
 
 
@@ -136,6 +136,7 @@ def build(
         files = ["-c", f"{model.name}.c", "-o", folder / f"{model.name}.o"]
         call(["ccache", *board.compiler, *WARNINGS, *includes, *files], model.folder)
     link: list[object] = [f"{model.name}.o" for model in models]
+    link += [model.folder / f"{model.name}_self_test.c" for model in models]
     if library:
         link.append(library / board.cpu / "libcmsis-nn.a")
     if board.machine:

@@ -4,16 +4,18 @@ import ctypes
 import os
 import re
 import statistics
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import boards
-from corpus import corpus, print_table, qmill
+from corpus import QMILL, corpus, print_table, qmill
 from tflite_micro.python.tflite_micro import runtime
 
 MLPERF_TINY = ("ad_int8", "kws_int8", "resnet8_int8", "vww_int8")
 NAMES = (*MLPERF_TINY, "person_detect_int8", "micro_speech_int8", "kws_16x8")
+BUDGETS = {"vww_int8": 24_000, "person_detect_int8": 24_000, "resnet8_int8": 28_000}
 
 
 def source_of(name: str) -> Path:
@@ -58,6 +60,23 @@ def tflite_micro_arena(name: str) -> tuple[int, int]:
     return figure(r"allocation total (\d+)", text), figure(r"head (\d+)", text)
 
 
+def fitting(folder: Path, whole: dict[str, boards.Result]) -> list[list[object]]:
+    """On Cortex-M4: in each budget, and in the least RAM that would do."""
+    rows: list[list[object]] = []
+    for name, budget in BUDGETS.items():
+        asking = [QMILL, "export", folder / f"{name}.qm", "-f", "c", "--ram", "1", "-o", folder]
+        refusal = subprocess.run(asking, capture_output=True, text=True, check=False).stderr
+        for ram in (budget, figure(r"--ram (\d+)", refusal)):
+            model, printed = export(name, folder / "fitted", "--ram", ram)
+            result = boards.run(boards.M4, [model], folder / "fitted")[name]
+            if result.status != 0 or boards.wrong_outputs(model, result):
+                sys.exit(f"{name} is wrong in {ram} bytes")
+            more = result.instructions / whole[name].instructions
+            arena = figure(r"(\d+) bytes of arena", printed)
+            rows.append([name, ram, arena, result.code_bytes, f"{more:.3f}"])
+    return rows
+
+
 def main() -> None:
     library = boards.cmsis_nn_folder()
     kernel_sets = {"builtin": None} | ({"cmsis-nn": library} if library else {})
@@ -89,6 +108,7 @@ def main() -> None:
                             figure(r"(\d+) for inputs", printed),
                         ]
                     )
+        fitted = fitting(Path(temporary), results["cortex-m4, builtin"])
 
     rows: list[list[object]] = [
         [name, *(f"{ran[name].instructions:,}" for ran in results.values())]
@@ -103,6 +123,8 @@ def main() -> None:
     print()
     header = ["Constants", "Code", "Stack", "Arena", "Peak", "Inputs and outputs"]
     print_table(["Bytes", "Build", *header], memory)
+    print()
+    print_table(["Fitted", "--ram", "Arena", "Code", "Instructions / whole"], fitted)
     print()
     print_table(
         ["TFLite Micro", "Arena", "Of that, tensors and scratch"],

@@ -14,8 +14,8 @@ using enum ScalarType;
 
 // The depthwise kernel takes this many channels at a time.
 constexpr int64_t kLanes = 4;
-// The DSP kernels load a whole word where a filter ends in part of one.
-constexpr int64_t kSpareWeights = 3;
+// Kernels load a whole block where a filter ends in part of one.
+constexpr int64_t kBlock = 16;
 
 std::string AxisOf(const WindowAxis& axis) {
   return Braced(axis.input, axis.output(), axis.kernel, axis.stride,
@@ -230,8 +230,9 @@ void WriteConvolution(Layer& layer) {
     layer.Use("conv");
     Ints weights = node.operand(1).constant()->ToInts();
     if (packed > 0) weights = Packed(weights, conv.depth(), packed);
-    if (packed == 0 && conv.depth() % 4 != 0)
-      weights.resize(weights.size() + kSpareWeights);
+    if (packed == 0)
+      weights.resize(weights.size() + RoundUp(conv.depth(), kBlock) -
+                     conv.depth());
     layer.Table("weights", kInt8, weights);
     const std::string table =
         DeclareTable(layer, conv.FoldedBiases(), long_sums, stage);

@@ -97,8 +97,9 @@ Tiling TilingOf(const Node& node, const Node& plain) {
 // `rows` are those of tiles, through the batch.
 void TessellateRows(const Tiling& tiling, int64_t size, const std::byte* x,
                     Share rows, std::byte* y) {
-  const int64_t row_bytes =
-      Product(tiling.TiledShape()) / tiling.batch / tiling.rows() * size;
+  const int64_t row_bytes = tiling.columns() * tiling.blocks() *
+                            tiling.tile_height * tiling.tile_width * kBlock *
+                            size;
   std::memset(y + rows.begin * row_bytes, 0,
               (rows.end - rows.begin) * row_bytes);
   const auto line_of = [&](int64_t row) {

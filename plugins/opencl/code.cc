@@ -11,16 +11,16 @@ namespace qmill::opencl {
 // The rules of arithmetic.h. As macros they also take vectors, in which a
 // comparison gives -1, so signs come from shifts.
 const char kPrelude[] = R"(#pragma OPENCL FP_CONTRACT OFF
-#define CONSTANTS global const uchar *restrict constants, global const uint *restrict at
-#define PARAMETERS global uchar *arena, CONSTANTS
-#define ARGUMENTS arena, constants, at
+#define PARAMETERS global uchar *qm_arena, global const uchar *restrict qm_constants, \
+                   global const uint *restrict qm_at
+#define ARGUMENTS qm_arena, qm_constants, qm_at
 #define HALF(s) (((s) - (s) + 1) << ((s) - 1))
 #define NUDGE(x, s) (((((x) >> 63) | 1) << 30) & ((31 - (s)) >> 63))
 #define SINGLE_ROUND(x, m, s) (((x) * (m) + HALF(s)) >> (s))
 #define DOUBLE_ROUND(x, m, s) (((x) * (m) + HALF(s) + NUDGE(x, s)) >> (s))
 #define TIES_TO_EVEN(x, s) (((x) + HALF(s) - 1 + (((x) >> (s)) & 1)) >> (s))
 #define WRAP48(x) ((x) << 16 >> 16)
-#define FAIL() (*(global int *)arena = 1)
+#define FAIL() (*(global int *)qm_arena = 1)
 long divide_ties_away(long x, long d) { return (x >= 0 ? x + d / 2 : x - d / 2) / d; }
 long shift_ties_away(long x, long s) { return s > 62 ? 0 : (x + (x >> 63) + HALF(s)) >> s; }
 long q31(long a, long b) { return SINGLE_ROUND(a, b, 31L); }

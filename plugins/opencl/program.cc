@@ -145,7 +145,7 @@ class Writer {
   // A pointer, for the kernel in hand.
   std::string PointerTo(ScalarType type, const char* base, int64_t offset) {
     offsets_.push_back(offset);
-    return Substitute("((global $0$1 *)($2 + at[$3]))",
+    return Substitute("((global $0$1 *)(qm_$2 + qm_at[$3]))",
                       base == absl::string_view("arena") ? "" : "const ",
                       TypeName(type), base, offsets_.size() - 1);
   }
@@ -220,12 +220,15 @@ class Writer {
   }
 
   static std::string KernelOf(int64_t items, const std::string& body) {
-    return Substitute(
-        "kernel void NAME(global uchar *arena, global const uchar *restrict "
-        "constants, uint offsets) {\n"
-        "global const uint *at = (global const uint *)(constants + offsets);\n"
-        "const int i = get_global_id(0);\nif (i >= $0) return;\n$1\n}\n",
-        items, body);
+    constexpr char kKernel[] = R"(kernel void NAME(global uchar *qm_arena,
+    global const uchar *restrict qm_constants, uint qm_offsets) {
+global const uint *qm_at = (global const uint *)(qm_constants + qm_offsets);
+const int i = get_global_id(0);
+if (i >= $0) return;
+$1
+}
+)";
+    return Substitute(kKernel, items, body);
   }
 
   std::string ItemKernel(const Node& node, const ItemCode& code) {

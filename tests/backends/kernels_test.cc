@@ -47,6 +47,33 @@ TEST_P(Kernels, Convolution3x3IsExactAtTheLargestSums) {
   }
 }
 
+TEST_P(Kernels, Convolution3x3InLargeTiles) {
+  CheckRandom(12, 1, [&] {
+    const int64_t depth = Between(16, 40);
+    const Node* x = Input(
+        AnyType(), {Between(1, 2), Between(18, 23), Between(18, 31), depth});
+    NodeSpec spec = Accumulator("conv2d", x, {Between(1, 35), 3, 3, depth});
+    spec.attributes["pads"] =
+        Ints{Between(0, 2), Between(0, 2), Between(0, 2), Between(0, 2)};
+    return spec;
+  });
+}
+
+// Their sums are 64 times these, which leaves 32 bits above 114 channels.
+TEST_P(Kernels, LargeTilesAreExactAtTheLargestSums) {
+  for (const int depth : {114, 115}) {
+    const Graph graph =
+        Parse(absl::StrReplaceAll(R"(
+        %x = constant() {value = int8[1, 18, 18, $D] [127]}
+        %w = constant() {value = int8[2, 3, 3, $D] [-128]}
+        %b = constant() {value = int32[2] [0, 7]}
+        %y = conv2d(%x, %w, %b) {input_zero_point = -128}
+        return %y)",
+                                  {{"$D", absl::StrCat(depth)}}));
+    EXPECT_EQ(Tuned(graph, {}, GetParam())[0], Reference(graph, {})[0]);
+  }
+}
+
 TEST_P(Kernels, PointwiseConvolution) {
   CheckRandom(100, 1, [&] {
     const int64_t depth = Between(1, 33);

@@ -190,7 +190,10 @@ TEST(Mla, AUserCanReplaceOrChangeTheTarget) {
               HasSubstr("npu.yaml:2: unknown option 'max_strid'; did you mean "
                         "'max_stride'?"));
   EXPECT_THAT(error("operators: [conv2]"), HasSubstr("did you mean 'conv2d'?"));
-  EXPECT_THAT(error("memory_bytes: 20"), HasSubstr("memory_bytes is 20"));
+  Pipeline::Settings small = target("memory_bytes: 20");
+  small.emplace_back("partition.backends=[mla]");
+  EXPECT_THAT(ErrorOf(RunPasses(Parse(kDetour), "partition", small)),
+              HasSubstr("memory_bytes is 20"));
 }
 
 TEST(Mla, TessellatedBoundariesChangeNoByte) {

@@ -14,6 +14,7 @@ typedef struct {
 typedef struct {
   const char* name;
   int (*run)(void** buffers);
+  int (*test)(void* arena);
   int inputs, outputs;
   const Buffer* buffers;
 } Model;
@@ -122,6 +123,7 @@ static void run_samples(const Model* model) {
       }
     }
     status = measure(model, buffers, &ticks, &stack);
+    if (status == 0 && samples == 1) status = model->test(buffers[count - 1]);
     for (int i = 0; i < count; ++i) {
       const Buffer* buffer = &model->buffers[i];
       uint8_t* data = buffers[i];

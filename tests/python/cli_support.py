@@ -65,3 +65,19 @@ def identity(folder, tensor_type):
     path = folder / "identity.qmir"
     path.write_text(f"graph {{ %x = placeholder() : {tensor_type} return %x }}")
     return path
+
+
+def random_inputs(model, path, samples=3):
+    """Integers span their types, and floats fall on ties when quantized."""
+    random = np.random.default_rng(0)
+
+    def array(port):
+        shape, dtype = (samples, *port["shape"]), np.dtype(port["type"])
+        if dtype.kind == "f":
+            return (random.integers(-12, 12, shape) / 8).astype(dtype)
+        limits = np.iinfo(dtype)
+        return random.integers(limits.min, limits.max, shape, dtype, endpoint=True)
+
+    ports = qmill_json("inspect", model)["inputs"]
+    np.savez(path, **{f"in{i}": array(port) for i, port in enumerate(ports)})
+    return path

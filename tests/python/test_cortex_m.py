@@ -18,6 +18,7 @@ from cli_support import (
     identity,
     qmill,
     qmill_json,
+    random_inputs,
     run,
 )
 
@@ -35,22 +36,6 @@ def library_for(kernels):
     if kernels == "builtin":
         return None
     return boards.cmsis_nn_folder() or pytest.skip("QMILL_CMSIS_NN_DIR is not set")
-
-
-def random_inputs(model, path, samples=3):
-    """Integers span their types, and floats fall on ties when quantized."""
-    random = np.random.default_rng(0)
-
-    def array(port):
-        shape, dtype = (samples, *port["shape"]), np.dtype(port["type"])
-        if dtype.kind == "f":
-            return (random.integers(-12, 12, shape) / 8).astype(dtype)
-        limits = np.iinfo(dtype)
-        return random.integers(limits.min, limits.max, shape, dtype, endpoint=True)
-
-    ports = qmill_json("inspect", model)["inputs"]
-    np.savez(path, **{f"in{i}": array(port) for i, port in enumerate(ports)})
-    return path
 
 
 def exported(compiled, folder, *flags, data=None):
@@ -275,16 +260,85 @@ def test_a_budget_names_the_layer_at_the_peak(tmp_path):
         tmp_path,
         """%x = placeholder() : int8[1,100]
         %a = broadcast(%x) {shape = [4, 100]}
-        %b = concat(%a, %a) {axis = 0} from ["wide"]
-        %c = reduce_max(%b) {axes = [0]}
+        %b = concat(%a, %a) {axis = 1} from ["wide"]
+        %c = reduce_max(%b) {axes = [0, 1]}
         %d = concat(%c, %c) {axis = 0}
         return %d""",
     )
     export = ("export", source, "-f", "c", "-o", tmp_path / "out", "--ram")
-    assert "1200 bytes in concat 'wide'" in error_of(*export, 1199)
+    assert "--ram 1200, with the peak in concat 'wide'" in error_of(*export, 1199)
     assert "budget of 1024" in error_of(*export, "1K")
     assert not (tmp_path / "out").exists()
     assert "1200 bytes of arena" in qmill(*export, 1200)
+
+
+@pytest.mark.parametrize(("board", "kernels"), BUILDS)
+def test_real_models_fit_half_their_ram(board, kernels, tmp_path):
+    corpus()
+    library = library_for(kernels)
+    flags = ("--kernels", kernels, "--cpu", board.cpu)
+    models = []
+    for name, budget in cortex_m.BUDGETS.items():
+        model, printed = cortex_m.export(name, tmp_path / "c", *flags, "--ram", budget, samples=2)
+        assert cortex_m.figure(r"(\d+) bytes of arena", printed) <= budget
+        models.append(model)
+    check(board, models, tmp_path, library)
+
+
+def test_the_least_ram_that_is_named_will_do(example, tmp_path):
+    refusal = error_of("export", example, "-f", "c", "-o", tmp_path, "--ram", 100)
+    least = cortex_m.figure(r"--ram (\d+)", refusal)
+    assert least < qmill_json("inspect", example)["regions"][0]["ram_bytes"] / 2
+    check(boards.HOST, [exported(example, tmp_path, "--ram", least)], tmp_path)
+
+
+@pytest.mark.parametrize("board", [boards.M4, boards.M55, boards.HOST], ids=lambda b: b.cpu)
+def test_int4_weights_stay_packed(board, tmp_path):
+    random = np.random.default_rng(0)
+    layers = {
+        "conv2d(%x, %w0, %b0) {pads = [1, 1, 1, 1]}": (5, 3, 3, 9),
+        "conv2d(%x, %w1, %b1) {groups = 9}": (9, 3, 3, 1),
+        "conv2d(%x, %w2, %b2) {groups = 3, strides = [2, 2]}": (6, 2, 2, 3),
+        "dense(%row, %w3, %b3)": (51, 225),
+    }
+    body = "%x = placeholder() : float32[1,5,5,9] %row = reshape(%x) {shape = [1, 225]}"
+    for i, (layer, shape) in enumerate(layers.items()):
+        for name, sizes in (("w", shape), ("b", shape[:1])):
+            values = random.uniform(-1, 1, np.prod(sizes)).round(2).tolist()
+            body += f" %{name}{i} = constant() {{value = float32{list(sizes)} {values}}}"
+        body += f" %y{i} = {layer}"
+    source = text_model(tmp_path, f"{body} %y = tuple(%y0, %y1, %y2, %y3) return %y")
+    flags = ("-c", random_inputs(source, tmp_path / "x.npz"), "--set=quantize.weights=int4")
+    models = []
+    for type_ in ("int8", "int16"):
+        setting = f"--set=quantize.activations={type_}"
+        model = compile_for_cortex_m(source, tmp_path / f"{type_}.qm", *flags, setting)
+        flash = qmill_json("inspect", model)["regions"][0]["flash_bytes"]
+        assert flash < 0.6 * sum(map(np.prod, layers.values()))
+        models.append(exported(model, tmp_path))
+    check(board, models, tmp_path)
+
+
+def test_the_folder_is_a_cmake_project_with_a_self_test(example, tmp_path):
+    for name in ("one", "two"):
+        qmill("export", example, "-f", "c", "--name", name, "-o", tmp_path / "models")
+    ours = (
+        "cmake_minimum_required(VERSION 3.13)\nproject(app C)\nadd_subdirectory(models)\n"
+        "add_executable(app app.c)\ntarget_link_libraries(app one two)\n"
+    )
+    (tmp_path / "CMakeLists.txt").write_text(ours)
+    (tmp_path / "app.c").write_text(
+        '#include <stdio.h>\n#include "one.h"\n#include "two.h"\n'
+        "static uint32_t arena[ONE_ARENA_BYTES / 4];\n"
+        'int main() { printf("%d %d", one_self_test(arena), two_self_test(arena)); }'
+    )
+    damaged = tmp_path / "models/two.c"
+    damaged.write_text(damaged.read_text().replace("halves + 1", "halves + 3"))
+    boards.call(["cmake", "-B", "build", "-G", "Ninja"], tmp_path)
+    boards.call(["cmake", "--build", "build"], tmp_path)
+    assert boards.call(["build/app"], tmp_path) == "0 4"
+    assert "your CMakeLists.txt" in qmill("export", example, "-f", "c", "-o", tmp_path)
+    assert (tmp_path / "CMakeLists.txt").read_text() == ours
 
 
 @pytest.mark.parametrize(

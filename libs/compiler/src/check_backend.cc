@@ -14,6 +14,8 @@ namespace qmill::compiler {
 namespace {
 
 constexpr int64_t kRuns = 8;
+// A smaller layer has fewer results in which a rare fault can show.
+constexpr int64_t kRunsToShrink = 512;
 // For each layer that is asked for, as a backend may take few kinds.
 constexpr int64_t kMostTries = 200;
 constexpr int kMostShrinkingTries = 300;
@@ -58,7 +60,8 @@ class Checker {
         device_(CheckedAgainstHost(device)),
         options_(options) {}
 
-  absl::StatusOr<Trial> Try(int64_t number, Choices& choices) const {
+  absl::StatusOr<Trial> Try(int64_t number, Choices& choices,
+                            int64_t runs) const {
     QMILL_RETURN_IF_ERROR(workspace_.CheckCancelled());
     QMILL_ASSIGN_OR_RETURN(
         RandomLayer layer,
@@ -66,7 +69,7 @@ class Checker {
     QMILL_RETURN_IF_ERROR(InContext(Compile(layer), "a random ", layer.op));
     Trial trial{layer.op, std::move(layer.graph)};
     trial.inputs = RandomInputs(trial.graph, 1, choices.seed());
-    trial.failure = Run(trial, choices.seed());
+    trial.failure = Run(trial, choices.seed(), runs);
     return trial;
   }
 
@@ -80,7 +83,8 @@ class Checker {
         Ints lower = choices.made();
         lower[i] -= step;
         Choices simpler(choices.seed(), std::move(lower));
-        QMILL_ASSIGN_OR_RETURN(Trial again, Try(number, simpler));
+        QMILL_ASSIGN_OR_RETURN(Trial again,
+                               Try(number, simpler, kRunsToShrink));
         if (again.failure.code() == trial.failure.code()) {
           trial = std::move(again);
           choices = std::move(simpler);
@@ -112,7 +116,7 @@ class Checker {
     return pipeline.Run(layer.graph, context);
   }
 
-  absl::Status Run(Trial& trial, uint32_t seed) const {
+  absl::Status Run(Trial& trial, uint32_t seed, int64_t runs) const {
     QMILL_ASSIGN_OR_RETURN(const auto program,
                            CompileForDevice(trial.graph, device_));
     const std::vector<std::string> names = program->device_regions();
@@ -124,7 +128,7 @@ class Checker {
                  : node->op().Has(kStructural) || node->op().Has(kConverts);
     });
     QMILL_ASSIGN_OR_RETURN(const auto session, program->NewSession(1));
-    for (int64_t run = 0; run < kRuns; ++run) {
+    for (int64_t run = 0; run < runs; ++run) {
       // Past what calibration saw, so that some values saturate.
       trial.inputs = RandomInputs(trial.graph, 1.25, seed + run);
       QMILL_RETURN_IF_ERROR(session->Run(trial.inputs));
@@ -183,7 +187,7 @@ absl::StatusOr<BackendCheck> Check(Workspace& workspace,
     QMILL_REQUIRE(number < kMostTries * (passed + 1), "'", name, "' took ",
                   passed, " of ", number, " random layers");
     Choices choices(seeds());
-    QMILL_ASSIGN_OR_RETURN(Trial trial, checker.Try(number, choices));
+    QMILL_ASSIGN_OR_RETURN(Trial trial, checker.Try(number, choices, kRuns));
     if (!trial.failure.ok()) {
       QMILL_ASSIGN_OR_RETURN(trial,
                              checker.Shrink(number, choices, std::move(trial)));

@@ -76,7 +76,12 @@ std::vector<OptionSpec> PassDef::AllOptions(const Registry& registry) const {
 
 absl::StatusOr<bool> RunPass(const PassDef& pass, Graph& graph,
                              const Options& options, PassContext& context) {
+  // The pass that the user named answers for those that it runs.
+  thread_local int depth = 0;
+  ++depth;
   const auto changed = Guarded([&]() -> absl::StatusOr<bool> {
+    const auto programs =
+        depth == 1 ? ProgramsOf(graph) : std::vector<StoredProgram>();
     if (context.cancelled()) return absl::CancelledError("cancelled");
     if (context.keeps_history && graph.history() == nullptr &&
         IsUncalibratedFloat(graph)) {
@@ -84,7 +89,6 @@ absl::StatusOr<bool> RunPass(const PassDef& pass, Graph& graph,
           PassHistory{std::make_shared<const Graph>(graph.Clone())}));
     }
     const std::shared_ptr<const PassHistory> before = graph.history();
-    const std::vector<StoredProgram> programs = ProgramsOf(graph);
     absl::StatusOr<bool> result = pass.run(graph, options, context);
     if (result.ok() && !programs.empty())
       WarnOfLostPrograms(programs, graph, pass, context);
@@ -92,6 +96,7 @@ absl::StatusOr<bool> RunPass(const PassDef& pass, Graph& graph,
                                   : before);
     return result;
   });
+  --depth;
   if (!changed.ok()) return InContext(changed.status(), pass.name);
   if (*changed) {
     QMILL_RETURN_IF_ERROR(

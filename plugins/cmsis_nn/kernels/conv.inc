@@ -100,7 +100,7 @@ QM_KERNEL int32_t qm_block_size(qm_type type) {
   return 4;
 }
 
-/* A short block is filled with zeros. The weights end in 3 spare bytes. */
+/* A short block is filled with zeros. The weights end in spare bytes. */
 QM_KERNEL qm_block qm_load_block(qm_type type, const void* x, int32_t count) {
   qm_pairs pairs = {0, 0};
   if (count == 4) return qm_load_pairs(type, x);
@@ -169,6 +169,39 @@ QM_KERNEL qm_sums qm_add_blocks(const qm_conv* c, qm_sums sums, int32_t filters,
   return sums;
 }
 
+#ifdef QM_HELIUM
+/* The usual case, as assembly: compilers spill it. A sum needs an even
+   register. The weights end in spare bytes. */
+#define QM_ADD_FOUR(first, block, ...)                                  \
+  __asm__ volatile(first                                                \
+                   "vldrb.8 q1, [%4], #16\n\t"                          \
+                   "vmlava.s8 %0, " block ", q1\n\t"                    \
+                   "vldrb.8 q1, [%5], #16\n\t"                          \
+                   "vmlava.s8 %1, " block ", q1\n\t"                    \
+                   "vldrb.8 q1, [%6], #16\n\t"                          \
+                   "vmlava.s8 %2, " block ", q1\n\t"                    \
+                   "vldrb.8 q1, [%7], #16\n\t"                          \
+                   "vmlava.s8 %3, " block ", q1"                        \
+                   : "+Te"(sums.a), "+Te"(sums.b), "+Te"(sums.c),       \
+                     "+Te"(sums.d), "+r"(a), "+r"(b), "+r"(c), "+r"(d), \
+                     "+r"(x)                                            \
+                   : __VA_ARGS__                                        \
+                   : "d0", "d1", "d2", "d3", "memory")
+
+QM_KERNEL qm_sums qm_add_four_filters(qm_sums sums, const void* x,
+                                      const int8_t* a, int32_t depth) {
+  const int8_t *b = a + depth, *c = b + depth, *d = c + depth;
+  QM_UNROLL
+  for (int32_t k = 0; k < depth / 16; ++k) {
+    QM_ADD_FOUR("vldrb.8 q0, [%8], #16\n\t", "q0", "i"(0));
+  }
+  if (depth % 16 > 0) {
+    QM_ADD_FOUR("", "%q9", "w"(qm_load_block(QM_INT8, x, depth % 16)));
+  }
+  return sums;
+}
+#endif
+
 /* `count` products of each filter. */
 QM_KERNEL qm_sums qm_add_run(const qm_conv* c, qm_sums sums, int32_t filters,
                              const void* x, const int8_t* w, qm_bits bits,
@@ -176,8 +209,12 @@ QM_KERNEL qm_sums qm_add_run(const qm_conv* c, qm_sums sums, int32_t filters,
   const qm_type type = c->window.type;
   const int32_t size = qm_block_size(type);
   const int32_t rest = count % size;
-  QM_UNROLL
-  for (int32_t k = 0; k < count - rest; k += size) {
+#ifdef QM_HELIUM
+  if (type == QM_INT8 && bits == QM_BYTE && filters == 4) {
+    return qm_add_four_filters(sums, x, w, count);
+  }
+#endif
+  for (const void* end = qm_at(type, x, count - rest); x != end;) {
     sums = qm_add_blocks(c, sums, filters, x, w, bits, size);
     x = qm_at(type, x, size);
     w += size;
@@ -234,15 +271,14 @@ QM_KERNEL void qm_widen(const qm_conv* c, const void* x, qm_pairs* to) {
                    "smlad %2, r0, %6, %2\n\tsmlad %2, r1, %7, %2\n\t"        \
                    "smlad %3, r2, %6, %3\n\tsmlad %3, r3, %7, %3"            \
                    : "+r"(sums.a), "+r"(sums.b), "+r"(sums.c), "+r"(sums.d), \
-                     "+r"(x), "+r"(w), "=&r"(weights.even),                  \
-                     "=&r"(weights.odd)                                      \
+                     "+r"(x), "+r"(w), "=&r"(even), "=&r"(odd)               \
                    :                                                         \
                    : "r0", "r1", "r2", "r3", "memory")
 
 QM_KERNEL qm_sums qm_add_wide_run(qm_sums sums, const qm_pairs* x,
                                   const int8_t* w, qm_bits bits,
                                   int32_t count) {
-  qm_pairs weights;
+  uint32_t even, odd;
   QM_UNROLL
   for (int32_t k = 0; k < count; k += 4) {
     if (bits == QM_BYTE) QM_ADD_FOUR("");

@@ -116,37 +116,43 @@ QM_KERNEL qm_eight qm_load_eight(const int32_t* x) {
   return eight;
 }
 
-QM_KERNEL qm_eight qm_add_eight(const qm_conv* c, qm_eight sums,
-                                const int8_t* x, const int8_t* w, int32_t row,
-                                int32_t column) {
-  const qm_window* window = &c->window;
-  const int16x8_t weights =
-      vldrbq_s16(w + (row * window->columns.kernel + column) * c->filters);
-  const int16x8_t values =
-      vsubq_n_s16(vldrbq_s16(x + qm_tap_offset(window, row, column)),
-                  (int16_t)c->input_zero);
-  sums.even = vaddq_s32(sums.even, vmullbq_int_s16(values, weights));
-  sums.odd = vaddq_s32(sums.odd, vmulltq_int_s16(values, weights));
-  return sums;
+/* A tap of eight channels, and the steps to the next. Compilers spill it. */
+QM_KERNEL void qm_add_eight(const qm_conv* c, qm_eight* sums, const int8_t** x,
+                            const int8_t** w) {
+  __asm__ volatile(
+      "vldrb.s16 q0, [%2]\n\tvsub.i16 q0, q0, %4\n\tvldrb.s16 q1, [%3]\n\t"
+      "vmullb.s16 q2, q0, q1\n\tvadd.i32 %q0, %q0, q2\n\tadd %2, %5\n\t"
+      "vmullt.s16 q2, q0, q1\n\tvadd.i32 %q1, %q1, q2\n\tadd %3, %6"
+      : "+w"(sums->even), "+w"(sums->odd), "+&l"(*x), "+&l"(*w)
+      : "r"(c->input_zero), "rI"(qm_tap_offset(&c->window, 0, 1)),
+        "rI"(c->filters)
+      : "d0", "d1", "d2", "d3", "d4", "d5", "memory");
 }
 
 QM_KERNEL void qm_depthwise_eight(const qm_conv* c, const int8_t* x,
                                   const int8_t* w, int32_t rows,
                                   int32_t columns, const int32_t* table,
                                   int8_t* y) {
+  const qm_window* window = &c->window;
   const qm_stage* s = &c->stage;
   qm_eight sums = qm_load_eight(table);
   qm_eight multipliers, shifts;
   int16x8_t result;
-  for (int32_t row = 0; row < rows; ++row) {
-    if (c->window.columns.kernel == 3 && columns == 3) {
-      sums = qm_add_eight(c, sums, x, w, row, 0);
-      sums = qm_add_eight(c, sums, x, w, row, 1);
-      sums = qm_add_eight(c, sums, x, w, row, 2);
-      continue;
+  if (rows == 3 && columns == 3 && window->columns.kernel == 3) {
+    QM_UNROLL
+    for (int32_t row = 0; row < 3; ++row) {
+      const int8_t* from = x + qm_tap_offset(window, row, 0);
+      qm_add_eight(c, &sums, &from, &w);
+      qm_add_eight(c, &sums, &from, &w);
+      qm_add_eight(c, &sums, &from, &w);
     }
-    for (int32_t j = 0; j < columns; ++j) {
-      sums = qm_add_eight(c, sums, x, w, row, j);
+  } else {
+    for (int32_t row = 0; row < rows; ++row) {
+      const int8_t* from = x + qm_tap_offset(window, row, 0);
+      const int8_t* taps = w + row * window->columns.kernel * c->filters;
+      for (int32_t j = 0; j < columns; ++j) {
+        qm_add_eight(c, &sums, &from, &taps);
+      }
     }
   }
   multipliers = qm_load_eight(table + c->filters);

@@ -52,8 +52,10 @@ QM_KERNEL void qm_end_four(const qm_conv* c, const int32_t* table,
                            int32_t i) {
 #ifdef QM_HELIUM
   if (count == 4 && !c->long_sums && qm_has_vector_form(&c->stage)) {
-    const int32x4_t lanes = {(int32_t)sums.a, (int32_t)sums.b, (int32_t)sums.c,
-                             (int32_t)sums.d};
+    int32x4_t lanes;
+    __asm__("vmov %e0, %1, %2\n\tvmov %f0, %3, %4"
+            : "=w"(lanes)
+            : "r"(sums.a), "r"(sums.b), "r"(sums.c), "r"(sums.d));
     qm_put_vector(&c->stage, table + c->filters, filter, lanes, y, i);
     return;
   }

@@ -54,16 +54,17 @@ QM_KERNEL int32x4_t qm_mapped_vector(const qm_mapping* m, const void* table,
 /* With a ratio for each channel, the elements are a pixel. */
 QM_KERNEL void qm_map(const qm_mapping* m, const void* table,
                       const int32_t* ratios, const void* x, void* y) {
-  int32_t i = 0;
+  int32_t done = 0;
 #ifdef QM_HELIUM
-  for (; qm_has_vector_form(&m->stage) && i + 4 <= m->count; i += 4) {
+  if (qm_has_vector_form(&m->stage)) done = m->count - m->count % 4;
+  for (int32_t i = 0; i < done; i += 4) {
     const int32x4_t values =
         vsubq_n_s32(qm_load_vector(m->type, x, i), m->zero);
     qm_put_vector(&m->stage, ratios, i, qm_mapped_vector(m, table, values), y,
                   i);
   }
 #endif
-  for (; i < m->count; ++i) {
+  for (int32_t i = done; i < m->count; ++i) {
     const int32_t value = qm_load(m->type, x, i) - m->zero;
     qm_put(&m->stage, ratios, i, qm_mapped(m, table, value), y, i);
   }

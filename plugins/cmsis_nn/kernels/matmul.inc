@@ -7,11 +7,12 @@ typedef struct {
 
 QM_KERNEL void qm_multiply(const qm_product* p, const void* a, const void* b,
                            const int32_t* ratios, void* y) {
-  int32_t i = 0;
+  int32_t done = 0;
 #ifdef QM_HELIUM
-  for (; p->type != QM_INT16 && qm_has_vector_form(&p->stage) &&
-         i + 4 <= p->columns;
-       i += 4) {
+  if (p->type != QM_INT16 && qm_has_vector_form(&p->stage)) {
+    done = p->columns - p->columns % 4;
+  }
+  for (int32_t i = 0; i < done; i += 4) {
     int32x4_t sums = vdupq_n_s32(0);
     for (int32_t k = 0; k < p->depth; ++k) {
       const int32x4_t row = qm_load_vector(p->type, b, k * p->columns + i);
@@ -21,7 +22,7 @@ QM_KERNEL void qm_multiply(const qm_product* p, const void* a, const void* b,
     qm_put_vector(&p->stage, ratios, i, sums, y, i);
   }
 #endif
-  for (; i < p->columns; ++i) {
+  for (int32_t i = done; i < p->columns; ++i) {
     /* Each may wrap around, and only one is used. */
     uint32_t sum = 0;
     uint64_t long_sum = 0;

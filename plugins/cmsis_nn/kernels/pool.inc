@@ -11,10 +11,11 @@ QM_KERNEL void qm_pool(const qm_window* w, int average, const void* x,
     const qm_taps columns = qm_taps_at(&w->columns, at.column);
     const int32_t count = rows.count * columns.count;
     const int32_t first = qm_source(w, at.image, rows.source, columns.source);
-    int32_t c = 0;
+    int32_t done = 0;
 #ifdef QM_HELIUM
-    for (; count > 0 && c + 4 <= w->channels; c += 4) {
-      int32x4_t result = vdupq_n_s32(average ? 0 : INT32_MIN);
+    done = w->channels - w->channels % 4;
+    for (int32_t c = 0; c < done; c += 4) {
+      int32x4_t result = vdupq_n_s32(average || count == 0 ? 0 : INT32_MIN);
       for (int32_t i = 0; i < rows.count; ++i) {
         for (int32_t j = 0; j < columns.count; ++j) {
           const int32x4_t values =
@@ -23,7 +24,7 @@ QM_KERNEL void qm_pool(const qm_window* w, int average, const void* x,
               average ? vaddq_s32(result, values) : vmaxq_s32(result, values);
         }
       }
-      if (average) {
+      if (average && count > 0) {
         const int32x4_t averages = {
             qm_average(result[0], count), qm_average(result[1], count),
             qm_average(result[2], count), qm_average(result[3], count)};
@@ -32,7 +33,7 @@ QM_KERNEL void qm_pool(const qm_window* w, int average, const void* x,
       qm_store_vector(w->type, y, pixel * w->channels + c, result);
     }
 #endif
-    for (; c < w->channels; ++c) {
+    for (int32_t c = done; c < w->channels; ++c) {
       int32_t result = average || count == 0 ? 0 : INT32_MIN;
       for (int32_t i = 0; i < rows.count; ++i) {
         for (int32_t j = 0; j < columns.count; ++j) {

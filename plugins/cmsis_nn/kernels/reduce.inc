@@ -11,9 +11,10 @@ typedef struct {
 QM_KERNEL void qm_reduce(const qm_reduction* r, const void* x, void* y) {
   /* Sums may wrap around. */
   const uint32_t zeros = (uint32_t)r->zero * (uint32_t)r->rows;
-  int32_t i = 0;
+  int32_t done = 0;
 #ifdef QM_HELIUM
-  for (; qm_has_vector_form(&r->stage) && i + 4 <= r->count; i += 4) {
+  if (qm_has_vector_form(&r->stage)) done = r->count - r->count % 4;
+  for (int32_t i = 0; i < done; i += 4) {
     int32x4_t result = qm_load_vector(r->type, x, i);
     for (int32_t row = 1; row < r->rows; ++row) {
       const int32x4_t values = qm_load_vector(r->type, x, row * r->count + i);
@@ -25,7 +26,7 @@ QM_KERNEL void qm_reduce(const qm_reduction* r, const void* x, void* y) {
                   i);
   }
 #endif
-  for (; i < r->count; ++i) {
+  for (int32_t i = done; i < r->count; ++i) {
     int32_t result = qm_load(r->type, x, i);
     for (int32_t row = 1; row < r->rows; ++row) {
       const int32_t value = qm_load(r->type, x, row * r->count + i);

@@ -50,7 +50,18 @@ QM_KERNEL void qm_scale48(const qm_stage* s, qm_ratio ratio, int64_t x, void* y,
   qm_store(s->type, y, i, (int32_t)qm_clamp64(x, s->min, s->max));
 }
 
-/* The same for 32 bits. A ratio under 1/4 needs only the product's top word. */
+QM_KERNEL int32_t qm_limit(const qm_stage* s, int32_t x) {
+#if defined(QM_DSP) || defined(QM_HELIUM)
+  if (s->min == INT8_MIN && s->max == INT8_MAX) {
+    __asm__("ssat %0, #8, %0" : "+r"(x));
+    return x;
+  }
+#endif
+  return qm_min(qm_max(x, s->min), s->max);
+}
+
+/* qm_scale48 for 32 bits. A ratio under 1/4 needs only the product's top word.
+ */
 QM_KERNEL void qm_scale(const qm_stage* s, qm_ratio ratio, int32_t x, void* y,
                         int32_t i) {
   if (s->method == QM_WIDE) {
@@ -67,8 +78,7 @@ QM_KERNEL void qm_scale(const qm_stage* s, qm_ratio ratio, int32_t x, void* y,
     const int64_t product = (int64_t)x * ratio.multiplier;
     const int32_t halves =
         (int32_t)((product + nudge) >> 32) >> (ratio.shift - 33);
-    const int32_t value = (halves + 1 + 2 * s->zero) >> 1;
-    qm_store(s->type, y, i, qm_min(qm_max(value, s->min), s->max));
+    qm_store(s->type, y, i, qm_limit(s, (halves + 1 + 2 * s->zero) >> 1));
   }
 }
 

@@ -190,8 +190,8 @@ struct PanelProduct {
   TileInput tiles;
 };
 
-// The 4x4 tiles of a staged band, and their 16 planes in Winograd's domain.
-// Offsets and sizes are in bytes.
+// The 4x4 or 6x6 tiles of a staged band, and as many planes in Winograd's
+// domain. Offsets and sizes are in bytes.
 struct WinogradTiles {
   const std::byte* band;
   const int32_t* offsets;
@@ -203,16 +203,18 @@ struct WinogradTiles {
   int64_t plane_pixel_bytes;
 };
 
-// The products of those planes with a panel, and the 2x2 sums that they give:
-// for each tile the bottom right, bottom left, top right and top left.
+// The products of those planes with a panel, and the 2x2 or 4x4 sums that they
+// give, from the bottom right of each tile back to its top left.
 struct WinogradProducts {
-  const void* planes;    // [16][count][2 * lanes]
+  const void* planes;    // [plane][count][2 * lanes]
   int64_t plane_stride;  // In lanes.
   int64_t count;
   int64_t vectors;
   const void* bias;
-  void* sums;  // [count][4][2 * lanes]
+  void* sums;  // [count][pixel][2 * lanes]
 };
+
+enum class WinogradForm : uint8_t { kInts, kFloats, kLargeInts };
 
 enum class Reduction : uint8_t { kMax, kSum, kAverage };
 
@@ -387,9 +389,9 @@ struct Simd {
   void (*gather)(const Gathering&, const std::byte* band, std::byte* rows);
   // The loop for a square window of that size and those strides, or null.
   DepthwiseLoop (*depthwise)(int64_t size, int64_t down, int64_t across);
-  // Indexed by whether they take floats.
-  void (*to_winograd[2])(const WinogradTiles&);
-  void (*from_winograd[2])(const WinogradProducts&);
+  // Indexed by WinogradForm.
+  void (*to_winograd[3])(const WinogradTiles&);
+  void (*from_winograd[3])(const WinogradProducts&);
 
   void (*store)(const Epilogue&, const Tile&);
   // The same for `count` elements in a row, with one ratio for all.

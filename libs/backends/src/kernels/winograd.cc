@@ -1,6 +1,7 @@
 // 3x3 convolution by Winograd's F(2x2, 3x3): 16 products for four outputs, not
 // 36. For 8-bit integers it is exact: transformed inputs stay within 4 * 255,
-// and weights, scaled by 4, within 9 * 255.
+// and weights, scaled by 4, within 9 * 255. So is F(4x4, 3x3), with 36 products
+// for 16 outputs: there they stay within 100 * 255 and 144 * 128.
 
 #include <array>
 
@@ -12,49 +13,65 @@
 namespace qmill {
 namespace {
 
-constexpr int64_t kPlanes = 16;
 constexpr int64_t kMaxTiles = 54;
 constexpr int64_t kMaxPanel = 2 * kMaxLanes;
 // With fewer, the transforms cost more than they save.
 constexpr int64_t kLeastChannels = 8;
 
-// The geometry whose outputs are whole tiles.
-ConvGeometry OfTiles(ConvGeometry geometry) {
+// The geometry whose outputs are whole tiles of that side.
+ConvGeometry OfTiles(ConvGeometry geometry, int64_t side) {
   for (WindowAxis* axis : {&geometry.window.rows, &geometry.window.columns}) {
-    axis->trailing_pad += axis->output() % 2;
-    axis->kernel = 4;
-    axis->stride = 2;
+    axis->trailing_pad += RoundUp(axis->output(), side) - axis->output();
+    axis->kernel = side + 2;
+    axis->stride = side;
   }
   return geometry;
 }
 
-// Four times G g G^T, for the taps g[0], g[stride], ... g[8 * stride].
-template <typename T>
-std::array<T, kPlanes> TransformTaps(const T* g, int64_t stride) {
-  const auto spread = [](T a, T b, T c) {
-    return std::array<T, 4>{static_cast<T>(2 * a), static_cast<T>(a + b + c),
-                            static_cast<T>(a - b + c), static_cast<T>(2 * c)};
+// G g, times 2 or 24. The last of six lacks a factor of 4, which the products
+// get instead.
+template <int Side, typename T>
+std::array<T, Side + 2> Spread(T a, T b, T c) {
+  const auto list = [](auto... values) {
+    return std::array{static_cast<T>(values)...};
   };
-  std::array<std::array<T, 4>, 3> rows;
-  for (int y = 0; y < 3; ++y, g += 3 * stride) {
-    rows[y] = spread(g[0], g[stride], g[2 * stride]);
+  if constexpr (Side == 2) {
+    return list(2 * a, a + b + c, a - b + c, 2 * c);
+  } else {
+    return list(6 * a, -4 * (a + b + c), -4 * (a - b + c), a + 2 * b + 4 * c,
+                a - 2 * b + 4 * c, 6 * c);
   }
-  std::array<T, kPlanes> planes;
-  for (int x = 0; x < 4; ++x) {
-    const std::array<T, 4> column = spread(rows[0][x], rows[1][x], rows[2][x]);
-    for (int y = 0; y < 4; ++y) planes[4 * y + x] = column[y];
+}
+
+// That along both axes, for the taps g[0], g[stride], ... g[8 * stride].
+template <int Side, typename T>
+auto TransformTaps(const T* g, int64_t stride) {
+  constexpr int kPoints = Side + 2;
+  std::array<std::array<T, kPoints>, 3> rows;
+  for (int y = 0; y < 3; ++y, g += 3 * stride) {
+    rows[y] = Spread<Side>(g[0], g[stride], g[2 * stride]);
+  }
+  std::array<T, kPoints * kPoints> planes;
+  for (int x = 0; x < kPoints; ++x) {
+    const auto column = Spread<Side>(rows[0][x], rows[1][x], rows[2][x]);
+    for (int y = 0; y < kPoints; ++y) planes[kPoints * y + x] = column[y];
   }
   return planes;
 }
 
+// A tile has Side x Side outputs.
+template <int Side>
 class WinogradKernel : public HostKernel {
  public:
   WinogradKernel(const Node& node, const ConvGeometry& geometry,
                  const Filters& filters, Epilogue epilogue, const Simd& simd)
       : simd_(simd),
         geometry_(geometry),
-        tiles_(OfTiles(geometry)),
+        tiles_(OfTiles(geometry, Side)),
         is_float_(filters.is_float()),
+        form_(static_cast<int>(Side == 4   ? WinogradForm::kLargeInts
+                               : is_float_ ? WinogradForm::kFloats
+                                           : WinogradForm::kInts)),
         packing_(is_float_ ? Packing::kFloats : Packing::kPairs),
         band_(tiles_, node.operand(0).scalar(), node.Int("input_zero_point"),
               packing_, simd),
@@ -74,7 +91,9 @@ class WinogradKernel : public HostKernel {
     }
     // The farther away the weights are, the more tiles share a pass over them.
     const int64_t bytes = packed_.type().bytes();
-    block_ = bytes <= 64 << 10 ? 18 : bytes <= 256 << 10 ? 30 : kMaxTiles;
+    block_ = bytes <= 64 << 10                 ? 18
+             : bytes <= 256 << 10 || Side == 4 ? 30
+                                               : kMaxTiles;
     const int64_t width = tiles_.window.columns.output();
     band_lines_ = std::min(tiles_.window.rows.output(),
                            std::max<int64_t>(DivideUp(2 * block_, width), 2));
@@ -85,7 +104,7 @@ class WinogradKernel : public HostKernel {
 
   bool fits() const {
     return band_.Bytes(band_lines_) < 0x1p30 &&
-           2 * band_lines_ * geometry_.window.columns.output() *
+           Side * band_lines_ * geometry_.window.columns.output() *
                    geometry_.filters <
                1 << 30;
   }
@@ -93,7 +112,9 @@ class WinogradKernel : public HostKernel {
     return band_.ScratchBytes(band_lines_) +
            kPlanes * (PlaneBytes() + 4 * ProductStride());
   }
-  std::string name() const override { return "Winograd"; }
+  std::string name() const override {
+    return absl::StrCat("Winograd ", Side, "x", Side);
+  }
   int64_t max_parts() const override {
     return PartsForMacs(tiles_.pixels() * geometry_.filters *
                         (geometry_.channels + 16) * kPlanes);
@@ -110,10 +131,10 @@ class WinogradKernel : public HostKernel {
       const int64_t count =
           std::min({band_lines_, height - row, lines.end - line});
       const int64_t first_pixel =
-          (image * rows.output() + 2 * row) * columns.output();
+          (image * rows.output() + Side * row) * columns.output();
       RunBand(
           band_.Stage(call.inputs[0].data(), image, row, count, call.scratch),
-          std::min(2 * count, rows.output() - 2 * row), panels,
+          std::min(Side * count, rows.output() - Side * row), panels,
           call.scratch + band_.ScratchBytes(band_lines_),
           call.outputs[0].mutable_data() +
               first_pixel * geometry_.filters * output_size_);
@@ -122,6 +143,9 @@ class WinogradKernel : public HostKernel {
   }
 
  private:
+  static constexpr int64_t kPlanes = (Side + 2) * (Side + 2);
+  static constexpr int64_t kPixels = Side * Side;
+
   // Planes are an odd number of cache lines apart, to spread over its sets.
   int64_t PlaneBytes() const {
     return RoundUp(block_ * plane_pixel_bytes_, 128) + 64;
@@ -146,7 +170,7 @@ class WinogradKernel : public HostKernel {
         std::array<std::array<T, kPlanes>, kMaxPanel> transformed;
         for (int64_t f = 0; f < count; ++f) {
           transformed[f] =
-              TransformTaps(weights + (first + f) * 9 * depth + c, depth);
+              TransformTaps<Side>(weights + (first + f) * 9 * depth + c, depth);
         }
         for (int64_t p = 0; p < kPlanes; ++p) {
           T* to = panel + p * plane + c / kPerStep * step + c % kPerStep;
@@ -163,31 +187,31 @@ class WinogradKernel : public HostKernel {
     const int64_t width = geometry_.window.columns.output();
     const int64_t pixel = geometry_.filters;
     std::array<int32_t, kMaxTiles> corners;
-    std::array<int32_t, 4 * kMaxTiles> targets;
+    std::array<int32_t, kPixels * kMaxTiles> targets;
     int64_t y = 0;
     int64_t x = 0;
-    for (int64_t left = DivideUp(output_rows, 2) * DivideUp(width, 2);
+    for (int64_t left = DivideUp(output_rows, Side) * DivideUp(width, Side);
          left > 0;) {
       const int64_t count =
           std::min(left, RoundUp(DivideUp(left, DivideUp(left, block_)), 6));
       for (int64_t t = 0; t < count; ++t) {
         corners[t] = y * band_.row_bytes() + x * band_.pixel_bytes();
         // An output past the edge goes where a later one overwrites it.
-        const int64_t first = (y * width + x) * pixel;
-        const int64_t right = x + 1 < width ? pixel : 0;
-        const int64_t down = y + 1 < output_rows ? width * pixel : 0;
-        targets[4 * t] = first + down + right;
-        targets[4 * t + 1] = first + down;
-        targets[4 * t + 2] = first + right;
-        targets[4 * t + 3] = first;
-        x += 2;
+        int64_t place = kPixels * (t + 1);
+        for (int64_t v = y; v < y + Side; ++v) {
+          for (int64_t u = x; u < x + Side; ++u)
+            targets[--place] = (std::min(v, output_rows - 1) * width +
+                                std::min(u, width - 1)) *
+                               pixel;
+        }
+        x += Side;
         if (x < width) continue;
         x = 0;
-        y += 2;
+        y += Side;
       }
-      simd_.to_winograd[is_float_]({band, corners.data(), count,
-                                    band_.row_bytes(), band_.pixel_bytes(),
-                                    scratch, PlaneBytes(), plane_pixel_bytes_});
+      simd_.to_winograd[form_]({band, corners.data(), count, band_.row_bytes(),
+                                band_.pixel_bytes(), scratch, PlaneBytes(),
+                                plane_pixel_bytes_});
       for (int64_t p = panels.begin; p < panels.end; ++p) {
         RunPanel(p * panel_, count, targets.data(), scratch, out);
       }
@@ -216,18 +240,25 @@ class WinogradKernel : public HostKernel {
       simd_.multiply[static_cast<int>(packing_)](product);
       product.weights += product.prefetch_distance;
     }
-    alignas(64) std::array<int32_t, 4 * kMaxTiles * kMaxPanel> sums;
-    simd_.from_winograd[is_float_]({products, ProductStride(), count, vectors,
-                                    &bias_[first], sums.data()});
-    simd_.store(epilogue_, {sums.data(), panel_, 4 * count,
-                            std::min(panel_, geometry_.filters - first), first,
-                            out + first * output_size_, targets});
+    // So many sums stay in the first-level cache.
+    constexpr int64_t kAtOnce = 96 / kPixels;
+    alignas(64) std::array<int32_t, kAtOnce * kPixels * kMaxPanel> sums;
+    for (int64_t t = 0; t < count; t += kAtOnce) {
+      const int64_t tiles = std::min(kAtOnce, count - t);
+      simd_.from_winograd[form_]({products + 4 * t * panel_, ProductStride(),
+                                  tiles, vectors, &bias_[first], sums.data()});
+      simd_.store(epilogue_,
+                  {sums.data(), panel_, kPixels * tiles,
+                   std::min(panel_, geometry_.filters - first), first,
+                   out + first * output_size_, targets + kPixels * t});
+    }
   }
 
   const Simd& simd_;
   ConvGeometry geometry_;
   ConvGeometry tiles_;
   bool is_float_;
+  int form_;
   Packing packing_;
   Band band_;
   int64_t panel_;
@@ -241,6 +272,23 @@ class WinogradKernel : public HostKernel {
   int64_t band_lines_;
   std::array<int32_t, kMaxTiles> plane_offsets_;
 };
+
+// Whether the larger tiles are exact, as 64 times each sum fits a lane, and
+// quicker. Their weights are eight times as large, and must stay in cache.
+bool SuitsLargeTiles(const ConvGeometry& geometry, const Filters& filters) {
+  const int64_t products = geometry.channels * geometry.filters;
+  return !filters.is_float() && filters.fit_bytes &&
+         filters.largest_product <= INT32_MAX / 64 &&
+         std::min(geometry.window.rows.output(),
+                  geometry.window.columns.output()) >= 16 &&
+         geometry.channels >= 16 && products <= 128 * 128;
+}
+
+template <int Side, typename... Arguments>
+std::unique_ptr<HostKernel> MakeIfItFits(const Arguments&... arguments) {
+  auto kernel = std::make_unique<WinogradKernel<Side>>(arguments...);
+  return kernel->fits() ? std::move(kernel) : nullptr;
+}
 
 }  // namespace
 
@@ -265,10 +313,9 @@ std::unique_ptr<HostKernel> MakeWinograd(const Node& node,
   std::optional<Epilogue> epilogue =
       MakeEpilogue(node, AllChannels(geometry.filters), {-limit, limit});
   if (!epilogue) return nullptr;
-  auto kernel = std::make_unique<WinogradKernel>(node, geometry, filters,
-                                                 *std::move(epilogue), simd);
-  if (!kernel->fits()) return nullptr;
-  return kernel;
+  return SuitsLargeTiles(geometry, filters)
+             ? MakeIfItFits<4>(node, geometry, filters, *epilogue, simd)
+             : MakeIfItFits<2>(node, geometry, filters, *epilogue, simd);
 }
 
 }  // namespace qmill

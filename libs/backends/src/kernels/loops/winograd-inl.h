@@ -1,4 +1,5 @@
-// The transforms of Winograd's F(2x2, 3x3), for floats and for integers.
+// The transforms of Winograd's F(2x2, 3x3), for floats and for integers, and
+// of F(4x4, 3x3) for integers.
 
 template <typename T>
 void ToWinograd(const WinogradTiles& shared) {
@@ -65,6 +66,93 @@ void FromWinograd(const WinogradProducts& shared) {
       put(left[0] + left[1] + left[2], to + 3 * kWidth);
       from += kWidth;
       to += 4 * kWidth;
+    }
+  }
+}
+
+void ToLargeWinograd(const WinogradTiles& shared) {
+  const WinogradTiles tiles = shared;
+  using Vector = hn::Vec<I16>;
+  // Six values, `step` bytes apart.
+  const auto transform =
+      [](const std::byte* from, int64_t step, std::byte* to, int64_t to_step)
+          __attribute__((always_inline)) HWY_ATTR {
+            Vector x[6];
+            QMILL_UNROLL for (int i = 0; i < 6; ++i) x[i] =
+                LoadBytes(I16(), from + i * step);
+            const Vector even = x[4] - x[2];
+            const Vector odd = x[3] - x[1];
+            const Vector near_even = x[4] - hn::ShiftLeft<2>(x[2]);
+            const Vector near_odd = x[3] - hn::ShiftLeft<2>(x[1]);
+            const Vector twice = odd + odd;
+            const Vector y[6] = {hn::ShiftLeft<2>(x[0] - x[2]) + even,
+                                 near_even + near_odd,
+                                 near_even - near_odd,
+                                 even + twice,
+                                 even - twice,
+                                 x[5] - x[3] - (twice + twice)};
+            QMILL_UNROLL for (int i = 0; i < 6; ++i)
+                StoreBytes(y[i], to + i * to_step);
+          };
+  alignas(64) std::byte half_way[36 * kVectorBytes];
+  for (int64_t t = 0; t < tiles.count; ++t) {
+    for (int64_t c = 0; c < tiles.pixel_bytes; c += kVectorBytes) {
+      const std::byte* corner = tiles.band + tiles.offsets[t] + c;
+      std::byte* to = tiles.planes + t * tiles.plane_pixel_bytes + c;
+      for (int64_t x = 0; x < 6; ++x)
+        transform(corner + x * tiles.pixel_bytes, tiles.row_bytes,
+                  half_way + x * kVectorBytes, 6 * kVectorBytes);
+      for (int64_t y = 0; y < 6; ++y)
+        transform(half_way + 6 * y * kVectorBytes, kVectorBytes,
+                  to + 6 * y * tiles.plane_bytes, tiles.plane_bytes);
+    }
+  }
+}
+
+// The sums come out 576 times too large, modulo 2^32. Of that, 9 has an
+// inverse.
+void FromLargeWinograd(const WinogradProducts& shared) {
+  const WinogradProducts products = shared;
+  constexpr int64_t kWidth = 2 * kLanes;
+  const IntVector ninth = hn::Set(I32(), 954437177);
+  // Calls put(i, value) for four values, made of six that are `step` apart.
+  const auto transform =
+      [](const int32_t* from, int64_t step, const auto& put)
+          __attribute__((always_inline)) HWY_ATTR {
+            IntVector x[6];
+            QMILL_UNROLL for (int i = 0; i < 6; ++i) x[i] =
+                hn::LoadU(I32(), from + i * step);
+            const IntVector near_sum = x[1] + x[2];
+            const IntVector near_difference = x[1] - x[2];
+            const IntVector far_sum = x[3] + x[4];
+            const IntVector far_twice = hn::ShiftLeft<1>(x[3] - x[4]);
+            put(0, x[0] + near_sum + far_sum);
+            put(1, near_difference + far_twice);
+            put(2, near_sum + hn::ShiftLeft<2>(far_sum));
+            put(3, near_difference + hn::ShiftLeft<2>(far_twice + x[5]));
+          };
+  alignas(64) int32_t half_way[24 * kLanes];
+  for (int64_t t = 0; t < products.count; ++t) {
+    for (int64_t v = 0; v < products.vectors * kLanes; v += kLanes) {
+      const IntVector bias =
+          hn::LoadU(I32(), static_cast<const int32_t*>(products.bias) + v);
+      const int32_t* from =
+          static_cast<const int32_t*>(products.planes) + t * kWidth + v;
+      int32_t* last =
+          static_cast<int32_t*>(products.sums) + (16 * t + 15) * kWidth + v;
+      for (int64_t x = 0; x < 6; ++x) {
+        transform(from + x * products.plane_stride, 6 * products.plane_stride,
+                  [&](int y, IntVector value) HWY_ATTR {
+                    hn::Store(value, I32(), half_way + (6 * y + x) * kLanes);
+                  });
+      }
+      for (int64_t y = 0; y < 4; ++y) {
+        transform(half_way + 6 * y * kLanes, kLanes,
+                  [&](int x, IntVector value) HWY_ATTR {
+                    hn::StoreU(hn::ShiftRight<6>(value * ninth) + bias, I32(),
+                               last - (4 * y + x) * kWidth);
+                  });
+      }
     }
   }
 }
