@@ -1,5 +1,5 @@
 // Convolution and dense layers on constant weights. A work item sums a tile of
-// pixels by a vector of filters.
+// pixels by vectors of filters.
 
 #include <algorithm>
 
@@ -13,14 +13,17 @@ namespace qmill::opencl {
 namespace {
 
 constexpr int64_t kLanes = 16;
+// Of one item, as registers allow.
+constexpr int64_t kMostVectors = 4;
+constexpr int64_t kMostSums = 16;
 constexpr int64_t kMostPixels = 8;
 
 // Padding reads pixel 0, and counts it as nothing.
 constexpr char kBody[] =
-    R"(const int first = i / VECTORS * PIXELS, filter = i % VECTORS * 16;
-uint16 sums[PIXELS];
+    R"(const int first = i / PANELS * PIXELS, panel = i % PANELS;
+uint16 sums[PIXELS * VECTORS];
 #pragma unroll
-for (int p = 0; p < PIXELS; ++p) sums[p] = 0;
+for (int s = 0; s < PIXELS * VECTORS; ++s) sums[s] = 0;
 for (int tap = 0; tap < TAPS; ++tap) {
   int from[PIXELS], counts[PIXELS];
   #pragma unroll
@@ -30,24 +33,26 @@ for (int tap = 0; tap < TAPS; ++tap) {
     const uint u = pixel % WIDTH * COLUMN_STRIDE + tap % TAP_COLUMNS * COLUMN_DILATION - LEFT;
     counts[p] = !IS_PADDED || (v < ROWS && u < COLUMNS) ? -1 : 0;
     from[p] = (((pixel / WIDTH / HEIGHT * ROWS + v) * COLUMNS + u) * CHANNELS & counts[p]) +
-              (IS_DEPTHWISE ? filter : filter / GROUP_FILTERS * DEPTH);
+              (IS_DEPTHWISE ? panel * VECTORS * 16 : panel * VECTORS * 16 / GROUP_FILTERS * DEPTH);
   }
   for (int k = 0; k < DEPTH; ++k) {
-    const int16 w = convert_int16(vload16((i % VECTORS * TAPS + tap) * DEPTH + k, t0));
     #pragma unroll
-    for (int p = 0; p < PIXELS; ++p) {
+    for (int s = 0; s < PIXELS * VECTORS; ++s) {
+      const int p = s / VECTORS, v = s % VECTORS;
+      const int16 w = convert_int16(vload16(((panel * TAPS + tap) * DEPTH + k) * VECTORS + v, t0));
       if (IS_DEPTHWISE) {
-        sums[p] += as_uint16((convert_int16(vload16(0, x0 + from[p])) - ZERO & counts[p]) * w);
+        sums[s] += as_uint16((convert_int16(vload16(v, x0 + from[p])) - ZERO & counts[p]) * w);
       } else {
-        sums[p] += as_uint16((x0[from[p] + k] - ZERO & counts[p]) * w);
+        sums[s] += as_uint16((x0[from[p] + k] - ZERO & counts[p]) * w);
       }
     }
   }
 }
-for (int p = 0; p < PIXELS && first + p < ALL_PIXELS; ++p) {
+for (int s = 0; s < PIXELS * VECTORS && first + s / VECTORS < ALL_PIXELS; ++s) {
+  const int filter = (panel * VECTORS + s % VECTORS) * 16;
   const long16 sum = @SUM;
   const @TYPE16 result = convert_@TYPE16(@RESULT);
-  global @TYPE *to = y + (first + p) * FILTERS + filter;
+  global @TYPE *to = y + (first + s / VECTORS) * FILTERS + filter;
   if (FILTERS % 16 == 0 || filter + 16 <= FILTERS) {
     vstore16(result, 0, to);
   } else {
@@ -57,13 +62,13 @@ for (int p = 0; p < PIXELS && first + p < ALL_PIXELS; ++p) {
   }
 })";
 
-// By vector of filters, then by product, then by lane; without the zero point.
-Tensor Packed(const Node& node, const Ints& weights, int64_t vectors) {
-  const int64_t depth = std::ssize(weights) / node.tensor().channels();
-  Ints packed(vectors * depth * kLanes);
+// By panel of `width` filters, then by product, then by filter.
+Tensor Packed(const Ints& weights, int64_t filters, int64_t width) {
+  const int64_t depth = std::ssize(weights) / filters;
+  Ints packed((filters + width - 1) / width * width * depth);
   for (int64_t i = 0; i < std::ssize(weights); ++i)
-    packed[(i / depth / kLanes * depth + i % depth) * kLanes +
-           i / depth % kLanes] = weights[i];
+    packed[(i / depth / width * depth + i % depth) * width +
+           i / depth % width] = weights[i];
   const auto [least, most] = std::ranges::minmax(weights);
   const bool are_bytes = least >= INT8_MIN && most <= INT8_MAX;
   return Tensor::FromInts({are_bytes ? ScalarType::kInt8 : ScalarType::kInt16,
@@ -102,9 +107,15 @@ std::optional<ItemCode> FiltersCode(const Node& node) {
   const Window window = node.Is("dense") ? Window{.columns = {.input = pixels}}
                                          : Window::Of(node);
   const auto& [rows, columns] = window;
-  const int64_t vectors = (filters + kLanes - 1) / kLanes;
-  const int64_t tile = std::min(pixels, is_depthwise ? 1 : kMostPixels);
+  const int64_t all_vectors = (filters + kLanes - 1) / kLanes;
+  int64_t vectors = kMostVectors;
+  while ((is_depthwise ? all_vectors : all_vectors / groups) % vectors != 0)
+    --vectors;
+  const int64_t panels = all_vectors / vectors;
+  const int64_t tile =
+      is_depthwise ? 1 : std::min({pixels, kMostSums / vectors, kMostPixels});
   const std::pair<const char*, int64_t> constants[] = {
+      {"PANELS", panels},
       {"VECTORS", vectors},
       {"PIXELS", tile},
       {"ALL_PIXELS", pixels},
@@ -129,18 +140,18 @@ std::optional<ItemCode> FiltersCode(const Node& node) {
       {"IS_PADDED", rows.leading_pad + rows.trailing_pad + columns.leading_pad +
                             columns.trailing_pad >
                         0}};
-  ItemCode code{
-      .tables = {Packed(node, weights, vectors), *node.operand(2).constant()},
-      .items = (pixels + tile - 1) / tile * vectors,
-      .reads_x0 = true};
+  ItemCode code{.tables = {Packed(weights, filters, vectors * kLanes),
+                           *node.operand(2).constant()},
+                .items = (pixels + tile - 1) / tile * panels,
+                .reads_x0 = true};
   for (const auto& [name, value] : constants)
     absl::StrAppendFormat(&code.body, "enum { %s = %d };\n", name, value);
   if (std::optional<Tensor> ratios = RatiosOf(node))
     code.tables.push_back(*std::move(ratios));
   code.body += absl::StrReplaceAll(
-      kBody, {{"@SUM", is_long ? "WRAP48(convert_long16(as_int16(sums[p])) + "
+      kBody, {{"@SUM", is_long ? "WRAP48(convert_long16(as_int16(sums[s])) + "
                                  "vload16(0, t1 + filter))"
-                               : "convert_long16(as_int16(sums[p] + "
+                               : "convert_long16(as_int16(sums[s] + "
                                  "as_uint16(vload16(0, t1 + filter))))"},
               {"@RESULT", Staged(node, "sum", "t2", "filter", kLanes)},
               {"@TYPE", TypeName(node.scalar())}});

@@ -100,8 +100,6 @@ class Writer {
     };
     for (const Node* node : graph_.nodes()) {
       const int64_t i = node->index();
-      const bool is_light =
-          ElementsOf(*node) != nullptr && ElementsOf(*node)->reads_once;
       // Broadcasting would compute each element again and again.
       const auto is_spread = [&] {
         return reader[i]->op().Has(kElementwise) &&
@@ -109,10 +107,10 @@ class Writer {
       };
       const bool views_fused =
           node->op().Has(kView) && is_fused_[node->operand(0).index()];
-      is_fused_[i] =
-          views_fused || (is_light && !node->op().Has(kView) && uses[i] == 1 &&
-                          takes_fused(reader[i]) && !is_spread() &&
-                          sizes[i] + sizes[reader[i]->index()] <= kMostFused);
+      is_fused_[i] = views_fused ||
+                     (ElementsOf(*node) != nullptr && !node->op().Has(kView) &&
+                      uses[i] == 1 && takes_fused(reader[i]) && !is_spread() &&
+                      sizes[i] + sizes[reader[i]->index()] <= kMostFused);
       if (is_fused_[i]) sizes[reader[i]->index()] += sizes[i];
     }
   }
