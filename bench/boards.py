@@ -122,7 +122,9 @@ def table_of(models: Sequence[Model]) -> str:
             f"static const Buffer {name}_buffers[] = {{{', '.join(buffers)}}};\n"
         )
         counts = f"{len(model.inputs)}, {len(model.expected)}"
-        rows += f'{{"{name}", call_{name}, {name}_self_test, {counts}, {name}_buffers}},\n'
+        rows += (
+            f'{{"{name}", call_{name}, {name}_self_test, {counts}, {name}_buffers}},\n'
+        )
     return f"{text}static const Model models[] = {{\n{rows}}};\n"
 
 

@@ -64,8 +64,10 @@ def fitting(folder: Path, whole: dict[str, boards.Result]) -> list[list[object]]
     """On Cortex-M4: in each budget, and in the least RAM that would do."""
     rows: list[list[object]] = []
     for name, budget in BUDGETS.items():
-        asking = [QMILL, "export", folder / f"{name}.qm", "-f", "c", "--ram", "1", "-o", folder]
-        refusal = subprocess.run(asking, capture_output=True, text=True, check=False).stderr
+        command = [str(QMILL), "export", f"{name}.qm", "-f", "c", "--ram=1", "-o", "."]
+        refusal = subprocess.run(
+            command, capture_output=True, text=True, check=False, cwd=folder
+        ).stderr
         for ram in (budget, figure(r"--ram (\d+)", refusal)):
             model, printed = export(name, folder / "fitted", "--ram", ram)
             result = boards.run(boards.M4, [model], folder / "fitted")[name]

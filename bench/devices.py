@@ -92,7 +92,14 @@ def main() -> None:
             return
         names = options.models or [*quantized_files(), *MODELS, "minilm"]
         print_table(
-            ["Model", "Regions there", "Same bytes", "Host ms", "Device ms", "First run s"],
+            [
+                "Model",
+                "Regions there",
+                "Same bytes",
+                "Host ms",
+                "Device ms",
+                "First run s",
+            ],
             [row(name, Path(folder), ("--device", options.device)) for name in names],
         )
 

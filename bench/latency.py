@@ -16,11 +16,10 @@ import imagenet
 import numpy as np
 import ort_quantize
 import peers
+import qmill
 from corpus import MODELS, QMILL, corpus, print_table
 from corpus import qmill as command
 from samples import samples
-
-import qmill
 
 TFLITE = ("resnet8_int8", "kws_int8", "vww_int8", "ad_int8")
 GENERATED = {"resnet18": imagenet.resnet18, "mobilenet_v2": imagenet.mobilenet_v2}

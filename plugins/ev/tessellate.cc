@@ -1,9 +1,10 @@
 #include <algorithm>
 #include <cstring>
 
+#include "absl/strings/substitute.h"
 #include "ev.h"
 #include "lines.h"
-#include "qmill/ir/facets.h"
+#include "qmill/backends/device.h"
 
 namespace qmill::ev {
 namespace {
@@ -156,35 +157,28 @@ std::unique_ptr<HostKernel> DetessellateKernel(const Node& node,
                       SizeOf(node.scalar())));
 }
 
-NodeOr TessellateInPieces(const Node& node, GraphBuilder& builder) {
-  const Tiling t = TilingOf(node, node.operand(0));
-  const NodeOr padded =
-      builder.Op("pad",
-                 {builder.Reshape(&node.operand(0),
-                                  {t.batch, t.height, t.width, t.channels})},
-                 {{"before", Ints(4)},
-                  {"after", Ints{0, t.rows() * t.tile_height - t.height,
-                                 t.columns() * t.tile_width - t.width,
-                                 t.blocks() * kBlock - t.channels}},
-                  {"fill", Tensor({node.scalar()})}});
-  return builder.Transpose(
-      builder.Reshape(padded, {t.batch, t.rows(), t.tile_height, t.columns(),
-                               t.tile_width, t.blocks(), kBlock}),
-      {0, 1, 3, 5, 2, 4, 6});
+ElementCode WithTiling(const Tiling& t, const char* body) {
+  return {absl::Substitute(
+              "enum { H = $0, W = $1, C = $2, TH = $3, TW = $4, ROWS = $5, "
+              "COLUMNS = $6, BLOCKS = $7, B = $8 };\n$9",
+              t.height, t.width, t.channels, t.tile_height, t.tile_width,
+              t.rows(), t.columns(), t.blocks(), kBlock, body),
+          {},
+          /*reads_once=*/true};
 }
 
-NodeOr DetessellateInPieces(const Node& node, GraphBuilder& builder) {
-  const Tiling t = TilingOf(node, node);
-  const NodeOr padded = builder.Reshape(
-      builder.Transpose(&node.operand(0), {0, 1, 4, 2, 5, 3, 6}),
-      {t.batch, t.rows() * t.tile_height, t.columns() * t.tile_width,
-       t.blocks() * kBlock});
-  return builder.Reshape(
-      builder.Op("slice", {padded},
-                 {{"begin", Ints(4)},
-                  {"steps", Ints(4, 1)},
-                  {"shape", Ints{t.batch, t.height, t.width, t.channels}}}),
-      node.shape());
+absl::StatusOr<ElementCode> TessellateOnOpenCl(const Node& node) {
+  return WithTiling(TilingOf(node, node.operand(0)), R"(
+const int block = i / (TH * TW * B), tile = block / BLOCKS, c = block % BLOCKS * B + i % B;
+const int y = tile / COLUMNS % ROWS * TH + i / (TW * B) % TH, x = tile % COLUMNS * TW + i / B % TW;
+return y < H && x < W && c < C ? X0(((tile / (ROWS * COLUMNS) * H + y) * W + x) * C + c) : 0;)");
+}
+
+absl::StatusOr<ElementCode> DetessellateOnOpenCl(const Node& node) {
+  return WithTiling(TilingOf(node, node), R"(
+const int c = i % C, x = i / C % W, y = i / (W * C) % H;
+const int tile = (i / (H * W * C) * ROWS + y / TH) * COLUMNS + x / TW;
+return X0((((tile * BLOCKS + c / B) * TH + y % TH) * TW + x % TW) * B + c % B);)");
 }
 
 }  // namespace
@@ -197,7 +191,7 @@ void AddTessellationOps(Registrar& registrar) {
       .Traits(kPure | kMovesData)
       .Infer(InferTessellate)
       .Attach(Evaluate{Tessellate})
-      .Attach(Decompose{TessellateInPieces})
+      .Attach(EmitOpenCl{TessellateOnOpenCl})
       .Attach(Kernel{TessellateKernel});
   registrar.AddOp("ev.detessellate")
       .Summary("Joins tiles into a tensor of the given shape")
@@ -207,7 +201,7 @@ void AddTessellationOps(Registrar& registrar) {
       .Traits(kPure | kMovesData)
       .Infer(InferDetessellate)
       .Attach(Evaluate{Detessellate})
-      .Attach(Decompose{DetessellateInPieces})
+      .Attach(EmitOpenCl{DetessellateOnOpenCl})
       .Attach(Kernel{DetessellateKernel});
 }
 

@@ -38,7 +38,6 @@ constexpr char kOperands[] = R"(
     %best = arg_max(%input) {axis = 1}
     %few = placeholder() : float32[1,1,2,2]
     %blocks = placeholder() : float32[2,3,4]
-    %tiles = placeholder() : float32[1,2,2,2,2,2,16]
     )";
 
 // A graph that has these counts as quantized, so only their readers get them.
@@ -74,8 +73,6 @@ constexpr char kRunningSum[] = R"( graph {
 // value needs none.
 std::vector<std::string> SamplesOf(const OpDef& op) {
   const std::map<std::string, std::vector<std::string>> samples = {
-      {"ev.tessellate", {"(%x) {tile = [3, 2]}", "(%plane) {tile = [8, 8]}"}},
-      {"ev.detessellate", {"(%tiles) {tile = [2, 2], shape = [1, 3, 3, 18]}"}},
       {"attention",
        {"(%x, %k, %v)", "(%x, %k, %v, %mask) {scale = 0.5}",
         "(%x, %k, %v, %mask) {guarded = 1}",

@@ -279,7 +279,9 @@ def test_real_models_fit_half_their_ram(board, kernels, tmp_path):
     flags = ("--kernels", kernels, "--cpu", board.cpu)
     models = []
     for name, budget in cortex_m.BUDGETS.items():
-        model, printed = cortex_m.export(name, tmp_path / "c", *flags, "--ram", budget, samples=2)
+        model, printed = cortex_m.export(
+            name, tmp_path / "c", *flags, "--ram", budget, samples=2
+        )
         assert cortex_m.figure(r"(\d+) bytes of arena", printed) <= budget
         models.append(model)
     check(board, models, tmp_path, library)
@@ -292,7 +294,9 @@ def test_the_least_ram_that_is_named_will_do(example, tmp_path):
     check(boards.HOST, [exported(example, tmp_path, "--ram", least)], tmp_path)
 
 
-@pytest.mark.parametrize("board", [boards.M4, boards.M55, boards.HOST], ids=lambda b: b.cpu)
+@pytest.mark.parametrize(
+    "board", [boards.M4, boards.M55, boards.HOST], ids=lambda b: b.cpu
+)
 def test_int4_weights_stay_packed(board, tmp_path):
     random = np.random.default_rng(0)
     layers = {
@@ -305,10 +309,16 @@ def test_int4_weights_stay_packed(board, tmp_path):
     for i, (layer, shape) in enumerate(layers.items()):
         for name, sizes in (("w", shape), ("b", shape[:1])):
             values = random.uniform(-1, 1, np.prod(sizes)).round(2).tolist()
-            body += f" %{name}{i} = constant() {{value = float32{list(sizes)} {values}}}"
+            body += (
+                f" %{name}{i} = constant() {{value = float32{list(sizes)} {values}}}"
+            )
         body += f" %y{i} = {layer}"
     source = text_model(tmp_path, f"{body} %y = tuple(%y0, %y1, %y2, %y3) return %y")
-    flags = ("-c", random_inputs(source, tmp_path / "x.npz"), "--set=quantize.weights=int4")
+    flags = (
+        "-c",
+        random_inputs(source, tmp_path / "x.npz"),
+        "--set=quantize.weights=int4",
+    )
     models = []
     for type_ in ("int8", "int16"):
         setting = f"--set=quantize.activations={type_}"
@@ -323,7 +333,8 @@ def test_the_folder_is_a_cmake_project_with_a_self_test(example, tmp_path):
     for name in ("one", "two"):
         qmill("export", example, "-f", "c", "--name", name, "-o", tmp_path / "models")
     ours = (
-        "cmake_minimum_required(VERSION 3.13)\nproject(app C)\nadd_subdirectory(models)\n"
+        "cmake_minimum_required(VERSION 3.13)\nproject(app C)\n"
+        "add_subdirectory(models)\n"
         "add_executable(app app.c)\ntarget_link_libraries(app one two)\n"
     )
     (tmp_path / "CMakeLists.txt").write_text(ours)

@@ -142,7 +142,9 @@ def test_nothing_uses_abseils_hash_tables():
 )
 def test_a_plugin_uses_public_headers_and_no_serializer(plugin):
     headers = {
-        header for header in includes_in(plugin) if not header.startswith(("absl/", "CL/"))
+        header
+        for header in includes_in(plugin)
+        if not header.startswith(("absl/", "CL/"))
     }
     assert all(header.startswith("qmill/") for header in headers)
     assert {header.split("/")[1] for header in headers} <= PLUGINS_MAY_USE

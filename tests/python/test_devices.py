@@ -86,7 +86,9 @@ def test_the_integer_forms_of_importers(tmp_path):
     (tmp_path / "any.yaml").write_text("name: any")
     anything = ("--set", f"partition.mla.target={tmp_path / 'any.yaml'}")
     model = partitioned(tmp_path, body, *anything)
-    assert_same_bytes(model, random_inputs(model, tmp_path / "x.npz"), tmp_path, *OPENCL)
+    assert_same_bytes(
+        model, random_inputs(model, tmp_path / "x.npz"), tmp_path, *OPENCL
+    )
 
 
 @pytest.mark.parametrize(
@@ -102,7 +104,9 @@ def test_a_camera_frame_is_one_loop(settings, tmp_path):
         """graph { %x = placeholder() : float32[1,12,10,3]
         %y = max_pool(%x) {window = [1, 1]} return %y }"""
     )
-    np.save(tmp_path / "c.npy", np.random.default_rng(0).uniform(0, 255, (2, 12, 10, 3)))
+    np.save(
+        tmp_path / "c.npy", np.random.default_rng(0).uniform(0, 255, (2, 12, 10, 3))
+    )
     (tmp_path / "p.yaml").write_text(
         "plugins: [mla, ev]\npasses: [calibrate, quantize, add-preprocessing, "
         "{partition: {mla: {tessellate: true, tile: [5, 4]}}}]"
@@ -117,10 +121,8 @@ def test_a_camera_frame_is_one_loop(settings, tmp_path):
     for device in ((), OPENCL):
         steps = qmill_json("bench", model, "--profile", "--seconds", 0, *device)
         first, *_, last = (step["ops"] for step in steps["profile"])
-        assert first[0] == "ev.preprocess"
-        assert first[-1] == ("transpose" if device else "ev.tessellate")
-        assert last[0] == ("transpose" if device else "ev.detessellate")
-        assert last[-1] == "dequantize"
+        assert first == ["ev.preprocess", "ev.tessellate"]
+        assert last == ["ev.detessellate", "dequantize"]
 
 
 def test_floats_agree_and_what_it_lacks_is_left_to_the_host(tmp_path):
@@ -158,14 +160,18 @@ def test_a_device_that_is_missing_or_cannot_build(variable, value, message, comp
 
 
 def test_wrong_uses(compiled, few, tmp_path):
-    assert "device 'gpu' is not available" in error_of("bench", compiled, "--device", "gpu")
+    assert "device 'gpu' is not available" in error_of(
+        "bench", compiled, "--device", "gpu"
+    )
     running = ("run", compiled, "-i", few, "-o", tmp_path / "out.npz", *OPENCL)
     assert "no device" in error_of(*running, "--reference")
     assert "dumped" in error_of(*running, "--dump", "*")
     result = attempt("eval", MODEL, "-d", few, *OPENCL, "--check-regions")
     assert "the model has none" in result.stderr
     assert "none was checked" in result.stderr
-    assert "no device that is loaded runs 'cmsis_nn'" in error_of("check-backend", "cmsis_nn")
+    assert "no device that is loaded runs 'cmsis_nn'" in error_of(
+        "check-backend", "cmsis_nn"
+    )
 
 
 SESSION = """
@@ -233,8 +239,14 @@ def test_mla_meets_its_memory(compiled, few, tmp_path):
     assert report["backends"] == qmill_json("inspect", compiled)["backends"]
     regions = [region for region in report["regions"] if region["backend"] == "mla"]
     assert max(region["memory_bytes"] for region in regions) <= limit
-    assert sum(region["moved_bytes"] for region in regions) > report["weight_bytes"] > limit
+    assert (
+        sum(region["moved_bytes"] for region in regions)
+        > report["weight_bytes"]
+        > limit
+    )
     assert_same_bytes(model, few, tmp_path, "--device", "mla")
-    assert np.array_equal(run(compiled, few, tmp_path)["out0"], run(model, few, tmp_path)["out0"])
+    assert np.array_equal(
+        run(compiled, few, tmp_path)["out0"], run(model, few, tmp_path)["out0"]
+    )
     qmill("report", model, "--against", MODEL, "-d", few, "-o", tmp_path / "r.html")
     assert "moved_bytes" in (tmp_path / "r.html").read_text()

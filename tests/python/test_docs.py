@@ -22,7 +22,9 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors_of(target), (path, anchor)
 
 
-@pytest.mark.parametrize("topic", ["passes", "formats", "backends", "devices", "pipelines"])
+@pytest.mark.parametrize(
+    "topic", ["passes", "formats", "backends", "devices", "pipelines"]
+)
 def test_everything_listed_and_each_of_its_options_is_documented(topic):
     text = "\n".join(page.read_text() for page in PAGES)
     code = re.findall(r"```.*?```|`[^`]+`", text, re.S) + re.findall("^#.*", text, re.M)

@@ -45,6 +45,11 @@ CHANGES = [
         ["silero_vad*"],
     ),
     (
+        "C has quicker kernels, a self-test and a CMakeLists.txt",
+        ["int8 as c", "cortex-m as c"],
+        ["*"],
+    ),
+    (
         "The size of a spectrum is one `hypot`, as 8 bits lost most of its squares",
         ["graph", "fingerprint", "outputs", "int8 as tosa", "tosa as tosa"],
         ["silero_vad*"],
