@@ -206,7 +206,7 @@ absl::StatusOr<std::map<std::string, int64_t>> FiguresOf(
   int64_t& moved = figures["moved_bytes"];
   for (const Node* node : schedule.nodes()) {
     moved += TableBytes(*node);
-    if (node->op().Has(kConverts) &&
+    if ((node->op().Has(kConverts) || node->op().Has(kMovesData)) &&
         (OffsetOf(*node) == nullptr) != (OffsetOf(node->operand(0)) == nullptr))
       moved += node->tensor().bytes();
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <iterator>
 #include <vector>
 
 #include "absl/strings/ascii.h"
@@ -84,14 +85,18 @@ absl::Status Check(cl_int code, const char* call) {
 }
 
 absl::StatusOr<Processor> Processor::Find() {
-  std::vector<cl_device_id> devices = AllDevices();
-  QMILL_REQUIRE(!devices.empty(),
+  const std::vector<cl_device_id> all = AllDevices();
+  QMILL_REQUIRE(!all.empty(),
                 "no OpenCL driver has a device; on Debian, pocl-opencl-icd "
                 "runs on the CPU");
-  std::ranges::stable_partition(devices, [](cl_device_id device) {
-    return (Ask<cl_device_type>(device, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU) ==
-           0;
-  });
+  std::vector<cl_device_id> devices;
+  for (const bool wants_cpu : {false, true}) {
+    std::ranges::copy_if(
+        all, std::back_inserter(devices), [&](cl_device_id device) {
+          return ((Ask<cl_device_type>(device, CL_DEVICE_TYPE) &
+                   CL_DEVICE_TYPE_CPU) != 0) == wants_cpu;
+        });
+  }
   const std::string wanted = absl::AsciiStrToLower(
       absl::NullSafeStringView(std::getenv("QMILL_OPENCL_DEVICE")));
   std::vector<std::string> reasons;

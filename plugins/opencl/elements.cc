@@ -104,7 +104,7 @@ template <char Sign>
 Code Arithmetic(const Node& node) {
   if (!node.Has("input_zero_points")) return ByFormula(node);
   const auto term = [&](size_t o) {
-    const std::string centered =
+    std::string centered =
         Substitute("($0 - $1)", o == 0 ? "a" : "b",
                    LongLiteral(node.IntList("input_zero_points")[o]));
     if (!node.Has("input_shifts")) return centered;

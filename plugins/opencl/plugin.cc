@@ -93,7 +93,8 @@ class Region : public LoadedRegion {
     const cl_mem buffers[] = {arena_.get(), constants_.get()};
     for (const cl_uint i : {0, 1})
       QMILL_RETURN_IF_ERROR(
-          Check(clSetKernelArg(function.get(), i, sizeof(cl_mem), &buffers[i]),
+          Check(clSetKernelArg(function.get(), i, sizeof(cl_mem),
+                               static_cast<const void*>(&buffers[i])),
                 "clSetKernelArg"));
     QMILL_RETURN_IF_ERROR(
         Check(clSetKernelArg(function.get(), 2, sizeof(launch.offsets),

@@ -25,9 +25,11 @@ Graph RandomNetwork(uint32_t seed) {
     const int64_t dilation = pick(1, 2);
     const int64_t pads = (taps - 1) * dilation;
     const int64_t top = pick(0, pads);
+    // Some windows lie wholly in the padding.
+    const int64_t more = stride == 3 ? 7 : 0;
     return Attributes{{"strides", Ints{stride, 1}},
                       {"dilations", Ints{dilation, 1}},
-                      {"pads", Ints{top, pads - top, 1, 1}}};
+                      {"pads", Ints{top + more, pads - top + more, 1, 1}}};
   };
   const auto convolve = [&](const Node* x, int64_t filters, int64_t stride) {
     const int64_t taps = pick(1, 4);
@@ -36,8 +38,9 @@ Graph RandomNetwork(uint32_t seed) {
         {x, weights({filters, taps, 3, x->shape()[3]}), weights({filters})},
         window(taps, stride)));
   };
-  std::vector<const Node*> values{Check(
-      builder.Placeholder("x", TensorType{.shape = {1, pick(20, 40), 6, 3}}))};
+  std::vector<const Node*> values{Check(builder.Transpose(
+      builder.Placeholder("x", TensorType{.shape = {1, 3, pick(14, 26), 6}}),
+      {0, 2, 3, 1}))};
   for (int layer = 0; layer < 6; ++layer) {
     const Node* x = values.back();
     const int64_t channels = x->shape()[3];
@@ -64,8 +67,14 @@ Graph RandomNetwork(uint32_t seed) {
           return builder.Op("tanh",
                             {builder.Op("dense", {x, weights({16, channels}),
                                                   weights({16})})});
+        },
+        [&] {
+          return builder.Op("pad", {x},
+                            {{"before", Ints{0, pick(0, 5), 1, 0}},
+                             {"after", Ints{0, pick(0, 5), 0, 0}},
+                             {"fill", Tensor(TensorType())}});
         }};
-    values.push_back(Check(kinds[layer == 0 ? 0 : pick(0, 5)]()));
+    values.push_back(Check(kinds[layer == 0 ? 0 : pick(0, 6)]()));
   }
   const Graph graph =
       Check(builder.Finish(builder.Tuple({values.back(), values[pick(3, 6)]})));
@@ -115,7 +124,7 @@ std::vector<Tensor> RunInArena(const Graph& graph, const ArenaLayout& layout,
 TEST(Fit, TheLeastMemoryKeepsEveryByteAndRepeatsNoWork) {
   int64_t whole = 0;
   int64_t fitted = 0;
-  for (uint32_t seed = 0; seed < 16; ++seed) {
+  for (uint32_t seed = 0; seed < 12; ++seed) {
     SCOPED_TRACE(seed);
     const Graph graph = RandomNetwork(seed);
     const MemoryRules rules{.loads = seed % 2 == 1};

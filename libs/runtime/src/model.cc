@@ -130,7 +130,7 @@ absl::StatusOr<Model> Model::Entry(absl::string_view name) const {
   std::vector<std::string> names;
   for (const Graph& entry : entries()) {
     if (names.emplace_back(EntryNameOf(entry)) != name) continue;
-    const Model alone(entry.Clone(), shared_->registry, origin());
+    Model alone(entry.Clone(), shared_->registry, origin());
     alone.shared_->load = shared_->load;
     return alone;
   }

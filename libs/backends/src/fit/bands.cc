@@ -20,18 +20,13 @@ std::optional<WindowAxis> RowWindowOf(const Node& node) {
   const auto* flow = node.op().Find<RowFlow>();
   if (!HasRows(node) || (flow == nullptr && !node.op().Has(kElementwise)))
     return std::nullopt;
-  if (flow == nullptr || !flow->has_window) {
-    return PassesAxis(node, 1) ? std::optional(WindowAxis{node.shape()[1]})
-                               : std::nullopt;
-  }
-  const WindowAxis rows = Window::Of(node).rows;
-  // A band must have some row to read.
-  if (std::max(rows.leading_pad, rows.trailing_pad) >= rows.span())
-    return std::nullopt;
-  return rows;
+  if (flow != nullptr && flow->window) return flow->window(node);
+  if (SourceAxisOf(node) == 1 && !PassesAxis(node, 1)) return std::nullopt;
+  return WindowAxis{node.shape()[1]};
 }
 
 bool ReadsByRows(const Node& node, size_t i) {
+  if (SourceAxisOf(node) != 1) return false;
   if (!node.op().Has(kElementwise)) return i == 0 || node.op().variadic();
   const TensorType& operand = node.operand(i).tensor();
   const int64_t axis = 1 - (node.tensor().rank() - operand.rank());
@@ -39,6 +34,11 @@ bool ReadsByRows(const Node& node, size_t i) {
 }
 
 }  // namespace
+
+int64_t SourceAxisOf(const Node& node) {
+  const auto* flow = node.op().Find<RowFlow>();
+  return flow != nullptr && flow->source_axis ? flow->source_axis(node) : 1;
+}
 
 Lifetimes::Lifetimes(const Graph& graph, const MemoryRules& rules)
     : live_(AnalyzeLiveness(graph)),
@@ -96,6 +96,9 @@ std::optional<BandedChain> BandedChain::Of(NodeSpan nodes,
     const std::optional<WindowAxis> window = RowWindowOf(*node);
     if (!window) return std::nullopt;
     members.push_back({node, *window});
+    if (chain.RowsUnder(std::ssize(members) - 1, {0, node->shape()[1]})
+            .size() <= 0)
+      return std::nullopt;
   }
   for (int64_t i = 0; i < chain.size_; ++i) {
     const Node& node = *nodes[i];
@@ -149,6 +152,10 @@ Ints BandedChain::EndsFor(int64_t rows_of_last) const {
     const Member& member = members_[i];
     if (member.readers.empty())
       ends[i] = (member.node->shape()[1] * rows_of_last + all - 1) / all;
+    // No band may lie wholly in the padding.
+    const int64_t rows = member.node->shape()[1];
+    while (ends[i] < rows && RowsUnder(i, {0, ends[i]}).size() <= 0) ++ends[i];
+    if (RowsUnder(i, {ends[i], rows}).size() <= 0) ends[i] = rows;
     for (const int64_t read : member.reads) {
       if (read >= 0)
         ends[read] = std::max(ends[read], RowsUnder(i, {0, ends[i]}).end);

@@ -72,6 +72,10 @@ inline int64_t RowBytes(const Node& node) {
   return node.tensor().bytes() / node.shape()[1];
 }
 
+// The axis of its operand that becomes its rows. Any other than 1 is cut anew
+// for each band, from the whole operand.
+int64_t SourceAxisOf(const Node& node);
+
 // Consecutive nodes that can take turns, each computing its next few rows.
 // Rows that a later band needs again are kept, so no work is repeated.
 class BandedChain {

@@ -129,7 +129,9 @@ class Search {
     for (int64_t i = 0; i < chain.size(); ++i) {
       for (size_t o = 0; o < chain[i].reads.size(); ++o) {
         const Node& operand = chain[i].node->operand(o);
-        if (chain[i].reads[o] >= 0 || !MustLoad(operand)) continue;
+        if (chain[i].reads[o] >= 0 || !MustLoad(operand) ||
+            SourceAxisOf(*chain[i].node) != 1)
+          continue;
         live += LoadedBytes(*chain[i].node, o, run.parts);
         (run.parts > 1 ? filter_bytes : option.cost) += BytesOf(operand);
       }
@@ -142,7 +144,9 @@ class Search {
       const Node& node = *chain[i].node;
       const int64_t fresh =
           lifetimes_.IsOutside(node) ? 0 : rows.size() * RowBytes(node);
-      int64_t passing = run.parts > 1 ? fresh : 0;
+      int64_t passing = run.parts > 1 || SourceAxisOf(node) != 1
+                            ? rows.size() * RowBytes(node)
+                            : 0;
       for (const int64_t read : chain[i].reads) {
         if (read >= chain.size() && MustLoad(*chain[read].node))
           passing +=

@@ -7,6 +7,7 @@
 #include "fit/bands.h"
 #include "qmill/ir/model_notes.h"
 #include "qmill/ir/rewriter.h"
+#include "qmill/ir/row_flow.h"
 
 namespace qmill {
 namespace {
@@ -72,12 +73,12 @@ class RunWriter {
     return loaded;
   }
 
-  NodeOr Cut(const Held& held, Rows rows) {
+  NodeOr Cut(const Held& held, Rows rows, int64_t axis = 1) {
     Shape shape = held.node->shape();
-    if (rows.size() == shape[1]) return held.node;
-    shape[1] = rows.size();
+    if (rows.size() == shape[axis]) return held.node;
+    shape[axis] = rows.size();
     Ints begin(shape.size());
-    begin[1] = rows.begin - held.first;
+    begin[axis] = rows.begin - held.first;
     return builder_.Op(
         "slice", {held.node},
         {{"begin", begin}, {"steps", Ints(shape.size(), 1)}, {"shape", shape}});
@@ -167,10 +168,15 @@ class RunWriter {
         operand = Copied(operand);
       QMILL_ASSIGN_OR_RETURN(spec.operands[o], operand);
     }
-    if (Ints pads = node->IntList("pads"); !pads.empty()) {
-      pads[0] = under.begin - window.Source(rows.begin, 0);
-      pads[1] = window.Source(rows.end - 1, window.kernel - 1) + 1 - under.end;
-      spec.attributes["pads"] = std::move(pads);
+    if (const int64_t axis = SourceAxisOf(*node); axis != 1) {
+      QMILL_ASSIGN_OR_RETURN(
+          spec.operands[0],
+          Cut({values_[node->operand(0).index()]}, rows, axis));
+    }
+    if (const auto* flow = node->op().Find<RowFlow>();
+        flow != nullptr && flow->pad) {
+      flow->pad(spec, under.begin - window.Source(rows.begin, 0),
+                window.Source(rows.end - 1, window.kernel - 1) + 1 - under.end);
     }
     return Compute(*node, std::move(spec), parts);
   }

@@ -315,7 +315,7 @@ std::string MemoryOverTime(const Graph& flat, const Findings& findings) {
 
 std::string SlowestSteps(std::vector<StepTime> steps) {
   if (steps.empty()) return "";
-  std::ranges::stable_sort(steps, std::greater(), &StepTime::median_ms);
+  std::ranges::sort(steps, std::greater(), &StepTime::median_ms);
   double total = 0;
   for (const StepTime& step : steps) total += step.median_ms;
   std::vector<std::vector<std::string>> rows[2];

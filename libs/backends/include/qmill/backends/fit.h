@@ -71,7 +71,8 @@ QMILL_API ArenaLayout LayOutArena(const Graph& graph, const MemoryRules& rules,
 // A graph that gives the same bytes, and whose arena is at most `budget`.
 // Chains of layers compute a band of rows at a time, and write over the rows
 // that they have read. With `loads`, a layer may take its filters a few at a
-// time, and each copy in or out is a `cast`. Nothing if none is found.
+// time, and each copy in or out is a `cast` or a move. Nothing if none is
+// found.
 QMILL_API absl::StatusOr<std::optional<Graph>> FitMemory(
     const Graph& graph, const MemoryRules& rules, int64_t budget);
 

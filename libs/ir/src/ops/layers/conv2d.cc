@@ -66,7 +66,7 @@ void AddConv2d(Registrar& registrar) {
       .Infer(InferConv)
       .Attach(Evaluate{EvaluateFilters})
       .Attach(FilterTaps{SourcesOf})
-      .Attach(RowFlow{.has_window = true})
+      .Attach(RowFlow::OfWindow())
       .Attach(CountMacs{ConvMacs})
       .Attach(Simplification{PadIntoConv});
 }

@@ -1,5 +1,6 @@
 #include "ops/common.h"
 #include "ops/movement/movement.h"
+#include "qmill/ir/row_flow.h"
 
 namespace qmill {
 namespace {
@@ -43,6 +44,17 @@ AxisFlow::Gains GainsOfPad(const Node& node) {
                                                     : AxisFlow::Gains::kNone;
 }
 
+WindowAxis RowsOfPad(const Node& node) {
+  return {.input = node.operand(0).shape()[1],
+          .leading_pad = node.IntList("before")[1],
+          .trailing_pad = node.IntList("after")[1]};
+}
+
+void PadRows(NodeSpec& spec, int64_t above, int64_t below) {
+  std::get<Ints>(spec.attributes["before"])[1] = above;
+  std::get<Ints>(spec.attributes["after"])[1] = below;
+}
+
 }  // namespace
 
 void AddPad(Registrar& registrar) {
@@ -55,6 +67,7 @@ void AddPad(Registrar& registrar) {
       .Infer(InferPad)
       .Attach(Evaluate{EvaluatePad})
       .Attach(Simplification{DropIfSameType})
+      .Attach(RowFlow{RowsOfPad, PadRows})
       .Attach(AxisFlow{.gains = GainsOfPad});
 }
 

@@ -3,6 +3,7 @@
 
 #include "ops/common.h"
 #include "ops/movement/movement.h"
+#include "qmill/ir/row_flow.h"
 
 namespace qmill {
 namespace {
@@ -31,6 +32,10 @@ absl::Status EvaluateTranspose(const Node& node, Inputs in, Outputs out) {
   return Collect(in[0], from, out[0]);
 }
 
+int64_t SourceOfRows(const Node& node) {
+  return node.IntList("permutation")[1];
+}
+
 }  // namespace
 
 bool TransposeKeepsOrder(const Shape& shape, Ints permutation) {
@@ -43,6 +48,7 @@ void AddTranspose(Registrar& registrar) {
       .Summary("Axis i of the result is axis permutation[i] of x")
       .RequiredAttr("permutation", Ints{})
       .Infer(InferTranspose)
+      .Attach(RowFlow{.source_axis = SourceOfRows})
       .Attach(Evaluate{EvaluateTranspose});
 }
 

@@ -129,7 +129,7 @@ OpDef& AddPool(Registrar& registrar, const char* name) {
       .RequiredAttr("window", Ints{})
       .Traits(kPure)
       .Infer(InferPool)
-      .Attach(RowFlow{.has_window = true})
+      .Attach(RowFlow::OfWindow())
       .Attach(QuantRule::KeepParameters())
       .Attach(ScalesWithInput());
 }
