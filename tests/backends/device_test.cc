@@ -146,7 +146,11 @@ class Picky : public ::testing::Test {
                              const Options&) -> absl::StatusOr<std::string> {
             QMILL_RETURN_IF_ERROR(judge(region));
             return "program";
-          }});
+          },
+          .figures =
+              [](const Graph&, absl::string_view) {
+                return std::map<std::string, int64_t>{{"cycles", 7}};
+              }});
       return absl::OkStatus();
     }));
     const Graph source = Check(Parse(R"(
@@ -209,7 +213,9 @@ TEST_F(Picky, APassThatDropsAProgramWarns) {
   Check(RunPass("fuse-requantize", graph, context_));
   Check(RunPass("partition", graph, context_));
   EXPECT_THAT(warnings_, IsEmpty());
+  EXPECT_NE(graph.result().Annotation<int64_t>("cycles"), nullptr);
   Check(RunPass("simplify", graph, context_));
+  EXPECT_EQ(graph.result().Annotation<int64_t>("cycles"), nullptr);
   EXPECT_THAT(warnings_,
               ElementsAre(HasSubstr("drops the program of region 'picky_0'")));
 }

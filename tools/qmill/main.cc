@@ -1,3 +1,5 @@
+#include <malloc.h>
+
 #include <CLI/CLI.hpp>
 #include <cmath>
 #include <csignal>
@@ -352,5 +354,10 @@ class CommandLine {
 // Only a mistake in a flag's definition throws.
 // NOLINTNEXTLINE(bugprone-exception-escape)
 int main(int argc, char** argv) {
+#ifdef M_MXFAST
+  // glibc's fast bins put off merging the many small blocks of a large graph
+  // until they have left the cache.
+  mallopt(M_MXFAST, 0);
+#endif
   return qmill::cli::CommandLine().Main(argc, argv);
 }

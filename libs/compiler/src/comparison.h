@@ -75,7 +75,8 @@ class Comparison {
   // A sentence on the layer that loses most. Empty if none can be found.
   std::string Blame() const {
     if (recording_) return "";
-    Subset few = Subset::First(data_, batches_);
+    // Comparing every layer costs many times what a run does.
+    Subset few = Subset::First(data_, batches_ / 4);
     PassContext context = workspace_.Context(&few);
     const absl::StatusOr<Findings> findings =
         AnalyzeLayers(compiled_, exact_, context);

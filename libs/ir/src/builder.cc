@@ -45,6 +45,8 @@ Attributes MeaningOf(const Node& node) {
 // Abseil's hash tables would be left corrupt if memory ran out as they grew.
 class GraphBuilder::Names {
  public:
+  void Expect(size_t count) { is_used_.reserve(count); }
+
   void Reserve(const std::string& name) {
     is_used_.try_emplace(Key(name), false);
   }
@@ -88,6 +90,7 @@ bool GraphBuilder::Borrow(const Node& node) {
 
 void GraphBuilder::StopBorrowing() {
   if (lender_ == nullptr) return;
+  names_->Expect(2 * lender_->nodes().size());
   for (const Node* node : std::exchange(lender_, nullptr)->nodes()) {
     if (node->index() < size()) {
       names_->Claim(node->name(), node->spec_.op);

@@ -64,6 +64,14 @@ absl::StatusOr<Graph> InlineRegions(const Graph& graph) {
 
 absl::StatusOr<Graph> InlineRegionsBut(
     const Graph& graph, const std::function<bool(const Node&)>& stays) {
+  if (std::ranges::none_of(graph.nodes(), [](const Node* node) {
+        return node->Is(Structure::kRegion) || node->type().is_tuple();
+      })) {
+    Graph same = graph.Clone();
+    same.set_history(nullptr);
+    same.RemoveDeadNodes();
+    return same;
+  }
   GraphBuilder builder(graph.registry());
   WalkNodes(graph, [&](const Node& node) { builder.ReserveName(node.name()); });
   QMILL_ASSIGN_OR_RETURN(const Elements result,

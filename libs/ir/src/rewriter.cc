@@ -24,6 +24,13 @@ bool IsQuickToCompute(const Node& node) {
 
 }  // namespace
 
+void DropProgram(NodeSpec& region) {
+  if (region.attributes.erase("program") == 0) return;
+  std::erase_if(region.annotations, [](const auto& note) {
+    return std::holds_alternative<int64_t>(note.second);
+  });
+}
+
 absl::StatusOr<bool> TransformNestedGraphs(
     NodeSpec& spec,
     const std::function<absl::StatusOr<bool>(Graph&)>& transform) {
@@ -34,7 +41,7 @@ absl::StatusOr<bool> TransformNestedGraphs(
     if (changed) nested = std::make_shared<const Graph>(std::move(copy));
     any |= changed;
   }
-  if (any) spec.attributes.erase("program");
+  if (any) DropProgram(spec);
   return any;
 }
 

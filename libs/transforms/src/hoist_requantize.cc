@@ -123,7 +123,7 @@ class Hoister {
     NodeSpec spec = node.spec();
     spec.operands = inside.operands_;
     spec.graphs = {std::make_shared<const Graph>(std::move(body))};
-    spec.attributes.erase("program");
+    DropProgram(spec);
     QMILL_ASSIGN_OR_RETURN(const Node* region, builder_.Add(std::move(spec)));
     QMILL_ASSIGN_OR_RETURN(results, Elements(region));
     auto next = results.begin();

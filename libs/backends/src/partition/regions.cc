@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <map>
+#include <unordered_map>
 
 #include "partition/partition.h"
 #include "qmill/ir/builder.h"
@@ -253,8 +254,8 @@ absl::StatusOr<RegionBody> RegionBody::Of(absl::Span<const Node* const> nodes,
                                           const std::vector<int>& uses) {
   GraphBuilder body(nodes[0]->op().registry());
   Nodes inputs;
-  std::map<int64_t, const Node*> inside;
-  std::map<int64_t, int> uses_inside;
+  std::unordered_map<int64_t, const Node*> inside;
+  std::unordered_map<int64_t, int> uses_inside;
   for (const Node* node : nodes) {
     Nodes operands;
     for (const Node* operand : node->operands()) {

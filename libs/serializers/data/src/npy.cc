@@ -184,7 +184,7 @@ bool NpyArray::Holds(ScalarType type) const {
   return FindType(type_)->scalar == type;
 }
 
-absl::StatusOr<std::string> NpyArray::ReadStored(int64_t first, int64_t count) {
+absl::Status NpyArray::ReadStored(int64_t first, int64_t count) {
   // An archive may claim any size, so memory is taken only as data arrives.
   constexpr int64_t kStep = 1 << 20;
   const int64_t start = data_start_ + first * element_size();
@@ -193,30 +193,30 @@ absl::StatusOr<std::string> NpyArray::ReadStored(int64_t first, int64_t count) {
     stream_ = source_.open();
     position_ = 0;
   }
-  std::string bytes;
+  bytes_.clear();
   while (position_ < end) {
     const bool skips = position_ < start;
     const int64_t step = std::min((skips ? start : end) - position_, kStep);
-    bytes.resize(bytes.size() + step);
-    const bool ok = stream_->Read(&bytes[bytes.size() - step], step);
+    bytes_.resize(bytes_.size() + step);
+    const bool ok = stream_->Read(&bytes_[bytes_.size() - step], step);
     position_ = ok ? position_ + step : INT64_MAX;
     QMILL_REQUIRE(ok, "the array's data is truncated or damaged");
-    if (skips) bytes.clear();
+    if (skips) bytes_.clear();
   }
-  return bytes;
+  return absl::OkStatus();
 }
 
-absl::StatusOr<std::string> NpyArray::ReadReordered(int64_t first,
-                                                    int64_t count) {
+absl::Status NpyArray::ReadReordered(int64_t first, int64_t count) {
   const int64_t elements = Product(shape_);
   const int64_t size = element_size();
   QMILL_REQUIRE(elements * size <= kMaxTensorBytes,
                 "an array in Fortran order is over the limit of 4 GiB; save "
                 "numpy.ascontiguousarray of it");
   if (whole_.empty()) {
-    QMILL_ASSIGN_OR_RETURN(whole_, ReadStored(0, elements));
+    QMILL_RETURN_IF_ERROR(ReadStored(0, elements));
+    whole_.swap(bytes_);
   }
-  std::string bytes;
+  bytes_.clear();
   for (int64_t i = first; i < first + count; ++i) {
     int64_t rest = i;
     int64_t stored = 0;
@@ -224,31 +224,30 @@ absl::StatusOr<std::string> NpyArray::ReadReordered(int64_t first,
       stored = stored * *axis + rest % *axis;
       rest /= *axis;
     }
-    bytes.append(whole_, stored * size, size);
+    bytes_.append(whole_, stored * size, size);
   }
-  return bytes;
+  return absl::OkStatus();
 }
 
-absl::StatusOr<std::string> NpyArray::ReadNative(int64_t first, int64_t count) {
-  QMILL_ASSIGN_OR_RETURN(std::string bytes, fortran_order_
-                                                ? ReadReordered(first, count)
-                                                : ReadStored(first, count));
-  for (auto it = bytes.begin(); big_endian_ && it != bytes.end();
+absl::Status NpyArray::ReadNative(int64_t first, int64_t count) {
+  QMILL_RETURN_IF_ERROR(fortran_order_ ? ReadReordered(first, count)
+                                       : ReadStored(first, count));
+  for (auto it = bytes_.begin(); big_endian_ && it != bytes_.end();
        it += element_size()) {
     std::reverse(it, it + element_size());
   }
-  return bytes;
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Floats> NpyArray::Read(int64_t first, int64_t count) {
-  QMILL_ASSIGN_OR_RETURN(const std::string bytes, ReadNative(first, count));
-  return FindType(type_)->decode(bytes);
+  QMILL_RETURN_IF_ERROR(ReadNative(first, count));
+  return FindType(type_)->decode(bytes_);
 }
 
 absl::StatusOr<Ints> NpyArray::ReadInt64(int64_t first, int64_t count) {
-  QMILL_ASSIGN_OR_RETURN(const std::string bytes, ReadNative(first, count));
+  QMILL_RETURN_IF_ERROR(ReadNative(first, count));
   Ints values(count);
-  std::ranges::copy(bytes, reinterpret_cast<char*>(values.data()));
+  std::ranges::copy(bytes_, reinterpret_cast<char*>(values.data()));
   return values;
 }
 

@@ -53,10 +53,10 @@ class NpyArray {
   explicit NpyArray(ByteSource source) : source_(std::move(source)) {}
   absl::Status ParseHeader(absl::string_view header);
   int64_t element_size() const { return type_[1] - '0'; }
-  absl::StatusOr<std::string> ReadNative(int64_t first, int64_t count);
+  absl::Status ReadNative(int64_t first, int64_t count);
   // Elements in the order and the byte order of the file.
-  absl::StatusOr<std::string> ReadStored(int64_t first, int64_t count);
-  absl::StatusOr<std::string> ReadReordered(int64_t first, int64_t count);
+  absl::Status ReadStored(int64_t first, int64_t count);
+  absl::Status ReadReordered(int64_t first, int64_t count);
 
   ByteSource source_;
   std::unique_ptr<ByteStream> stream_;
@@ -68,6 +68,8 @@ class NpyArray {
   bool big_endian_ = false;
   bool fortran_order_ = false;
   std::string whole_;  // All of an array in Fortran order.
+  // What was last read. It is kept, as fresh pages cost more than the reading.
+  std::string bytes_;
 };
 
 // int4, int48 and bfloat16 go into the next larger type.

@@ -2,6 +2,7 @@
 #include <bit>
 #include <map>
 #include <set>
+#include <unordered_map>
 
 #include "layout.h"
 #include "qm_generated.h"
@@ -60,7 +61,9 @@ class Writer {
 
  private:
   Offset<flatbuffers::String> Text(absl::string_view text) {
-    return out_.CreateSharedString(text.data(), text.size());
+    Offset<flatbuffers::String>& known = texts_[std::string(text)];
+    if (known.IsNull()) known = out_.CreateString(text.data(), text.size());
+    return known;
   }
 
   // An empty list is left out.
@@ -82,9 +85,9 @@ class Writer {
   Offset<Table> Shared(const std::vector<T>& values) {
     // As bytes, since -0 is not 0.
     Offset<void>& known =
-        lists_[{std::is_integral_v<T>,
-                std::string(reinterpret_cast<const char*>(values.data()),
-                            sizeof(T) * values.size())}];
+        (std::is_integral_v<T> ? int_lists_ : float_lists_)[std::string(
+            reinterpret_cast<const char*>(values.data()),
+            sizeof(T) * values.size())];
     if (known.IsNull()) known = Store(values).Union();
     return known.o;
   }
@@ -223,7 +226,9 @@ class Writer {
   std::map<std::tuple<const char*, size_t, bool>, uint32_t> blob_indices_;
   std::map<std::pair<uint32_t, bool>, std::vector<std::pair<Tensor, uint32_t>>>
       contents_;
-  std::map<std::pair<bool, std::string>, Offset<void>> lists_;
+  std::unordered_map<std::string, Offset<flatbuffers::String>> texts_;
+  std::unordered_map<std::string, Offset<void>> int_lists_;
+  std::unordered_map<std::string, Offset<void>> float_lists_;
   std::set<std::string> owners_;
 };
 

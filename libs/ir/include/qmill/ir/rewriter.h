@@ -41,6 +41,9 @@ class QMILL_API Rewriter : public GraphBuilder {
   std::vector<std::string> absorbed_;
 };
 
+// Removes a region's program, and the figures that its backend gave of it.
+QMILL_API void DropProgram(NodeSpec& region);
+
 // Applies `transform` to copies of the nested graphs of `spec`. A region that
 // changes loses its compiled program.
 QMILL_API absl::StatusOr<bool> TransformNestedGraphs(
