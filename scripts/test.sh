@@ -12,4 +12,5 @@ install_python
 install_python -arm # Arm's TOSA tools need an older NumPy.
 build_preset "$preset"
 ctest --test-dir "build/$preset" --parallel "$(nproc)" --output-on-failure --progress
+export LSAN_OPTIONS=suppressions=$PWD/tests/leaks.supp:print_suppressions=0
 QMILL_BUILD=build/$preset build/venv/bin/pytest -q -rs "${@:2}"
