@@ -151,6 +151,21 @@ TEST(Session, ChainsGiveWhatTheirNodesDo) {
   }
 }
 
+TEST(Session, NearestResizeStartsAChain) {
+  if (AvailableIsas().size() == 1)
+    GTEST_SKIP() << "this CPU has no vector kernels";
+  const Graph graph = Parse(R"(
+      %x = placeholder() : float32[1, 70, 41, 7]
+      %up = resize(%x) {mode = "nearest", size = [301, 97], steps = [70, 41],
+                        offsets = [0, 0], denominators = [301, 97]}
+      %y = max_pool(%up) {window = [3, 3]}
+      return %y)");
+  const auto inputs = RandomInputs(graph);
+  EXPECT_THAT(Check(Check(CompileForHost(graph))->Profile(inputs, 1, 0)),
+              testing::SizeIs(1));
+  EXPECT_EQ(Tuned(graph, inputs, "", 3), Reference(graph, inputs));
+}
+
 TEST(Session, ObserversSeeSubnormalProducts) {
   const Graph graph = Parse(R"(
       %x = constant() {value = float32[1, 1] [1e-20]}

@@ -1,10 +1,11 @@
-// Linear resizing: across each source row once, and then down. Integers are
-// blended in float lanes, which hold them exactly.
+// Resizing: across each source row once, and then down. Integers are blended in
+// float lanes, which hold them exactly.
 
 #include <array>
+#include <cstring>
 #include <numeric>
 
-#include "kernels/kernels.h"
+#include "kernels/line_kernel.h"
 #include "kernels/output_stage.h"
 
 namespace qmill {
@@ -38,9 +39,64 @@ std::vector<Blend> BlendsOf(const Node& node, int axis, int64_t stride) {
   return blends;
 }
 
-class ResizeKernel : public HostKernel {
+class NearestKernel : public LineKernel {
  public:
-  ResizeKernel(const Node& node, int32_t divisor, bool is_wide,
+  NearestKernel(const Node& node, const Simd& simd)
+      : simd_(simd),
+        source_rows_(node.operand(0).shape()[1]),
+        source_row_bytes_(node.operand(0).shape()[2] * PixelBytes(node)),
+        pixel_bytes_(PixelBytes(node)),
+        lines_(node.shape()[0] * node.shape()[1]),
+        rows_(ResizeSampling::Of(node, 0).Pixels()) {
+    for (const int64_t column : ResizeSampling::Of(node, 1).Pixels())
+      columns_.push_back(column * pixel_bytes_);
+  }
+
+  std::string name() const override { return "copies"; }
+  int64_t scratch_bytes() const override { return LineBytes() + kOverrun; }
+  int64_t max_parts() const override {
+    return std::min(lines_, PartsForElements(lines_ * LineBytes() / 4));
+  }
+  void Run(const KernelCall& call) const override {
+    RunLines(SourcesOf(call), Share::Of(lines_, call),
+             call.outputs[0].mutable_data(), call.scratch);
+  }
+
+  // A chain needs bands of one size, which these sources are not.
+  bool TakesLines(int64_t) const override { return false; }
+  void RunLines(const Sources& sources, Share lines, std::byte* out,
+                std::byte* scratch) const override {
+    constexpr Segment kPixel{};
+    const int64_t height = std::ssize(rows_);
+    for (int64_t line = lines.begin, held = -1; line < lines.end; ++line) {
+      const int64_t row = line / height * source_rows_ + rows_[line % height];
+      if (std::exchange(held, row) != row) {
+        simd_.gather({columns_.data(), std::ssize(columns_), &kPixel, 1,
+                      pixel_bytes_, pixel_bytes_},
+                     sources[0] + row * source_row_bytes_, scratch);
+      }
+      std::memcpy(out + line * LineBytes(), scratch, LineBytes());
+    }
+  }
+
+ private:
+  static int64_t PixelBytes(const Node& node) {
+    return node.shape()[3] * SizeOf(node.scalar());
+  }
+  int64_t LineBytes() const { return std::ssize(columns_) * pixel_bytes_; }
+
+  const Simd& simd_;
+  int64_t source_rows_;
+  int64_t source_row_bytes_;
+  int64_t pixel_bytes_;
+  int64_t lines_;
+  Ints rows_;
+  std::vector<int32_t> columns_;  // In bytes.
+};
+
+class LinearKernel : public HostKernel {
+ public:
+  LinearKernel(const Node& node, int32_t divisor, bool is_wide,
                const Simd& simd)
       : simd_(simd),
         rows_(BlendsOf(node, 0, 1)),
@@ -100,12 +156,12 @@ class ResizeKernel : public HostKernel {
 }  // namespace
 
 std::unique_ptr<HostKernel> MakeResize(const Node& node, const Simd& simd) {
-  if (node.String("mode") != "linear" || !ElementOf(node.scalar()) ||
-      node.operand(0).tensor().elements() > INT32_MAX) {
-    return nullptr;
-  }
+  if (node.operand(0).tensor().bytes() > INT32_MAX) return nullptr;
+  if (node.String("mode") == "nearest")
+    return std::make_unique<NearestKernel>(node, simd);
+  if (!ElementOf(node.scalar())) return nullptr;
   if (IsFloat(node.scalar())) {
-    return std::make_unique<ResizeKernel>(node, 0, /*is_wide=*/false, simd);
+    return std::make_unique<LinearKernel>(node, 0, /*is_wide=*/false, simd);
   }
   const IntegerRange range = CenteredRange(node.scalar(), 0);
   const int64_t exact = (1 << 24) / (std::max(-range.min, range.max) + 1);
@@ -114,7 +170,7 @@ std::unique_ptr<HostKernel> MakeResize(const Node& node, const Simd& simd) {
       node.IntList("denominators")[1] / CommonFactor(node, 1);
   if (across > exact || down > 1 << 24 || down * across > INT32_MAX)
     return nullptr;
-  return std::make_unique<ResizeKernel>(node, down * across,
+  return std::make_unique<LinearKernel>(node, down * across,
                                         down * across > exact, simd);
 }
 

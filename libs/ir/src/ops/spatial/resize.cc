@@ -192,11 +192,10 @@ Floats ResizeSampling::Positions() const {
 }
 
 Ints ResizeSampling::Pixels(int64_t after) const {
-  Ints pixels;
-  for (const double position : Positions()) {
-    pixels.push_back(
-        std::min(static_cast<int64_t>(position) + after, input - 1));
-  }
+  const Sampler sampler(*this);
+  Ints pixels(size);
+  for (int64_t i = 0; i < size; ++i)
+    pixels[i] = std::min(sampler.At(i).below + after, input - 1);
   return pixels;
 }
 
