@@ -48,11 +48,15 @@ TEST_P(Kernels, Convolution3x3IsExactAtTheLargestSums) {
 }
 
 TEST_P(Kernels, Convolution3x3InLargeTiles) {
-  CheckRandom(12, 1, [&] {
-    const int64_t depth = Between(16, 40);
-    const Node* x = Input(
-        AnyType(), {Between(1, 2), Between(18, 23), Between(18, 31), depth});
-    NodeSpec spec = Accumulator("conv2d", x, {Between(1, 35), 3, 3, depth});
+  CheckRandom(16, 1, [&] {
+    // With a dot product, only wide layers take them.
+    const bool is_wide = Between(0, 2) == 0;
+    const int64_t depth = is_wide ? Between(64, 70) : Between(16, 40);
+    const Node* x =
+        Input(is_wide ? OneOf({kInt8, kUint8}) : AnyType(),
+              {Between(1, 2), Between(18, 23), Between(18, 31), depth});
+    NodeSpec spec =
+        Accumulator("conv2d", x, {Between(is_wide ? 32 : 1, 35), 3, 3, depth});
     spec.attributes["pads"] =
         Ints{Between(0, 2), Between(0, 2), Between(0, 2), Between(0, 2)};
     return spec;
@@ -65,8 +69,8 @@ TEST_P(Kernels, LargeTilesAreExactAtTheLargestSums) {
     const Graph graph =
         Parse(absl::StrReplaceAll(R"(
         %x = constant() {value = int8[1, 18, 18, $D] [127]}
-        %w = constant() {value = int8[2, 3, 3, $D] [-128]}
-        %b = constant() {value = int32[2] [0, 7]}
+        %w = constant() {value = int8[32, 3, 3, $D] [-128]}
+        %b = constant() {value = int32[32] [7]}
         %y = conv2d(%x, %w, %b) {input_zero_point = -128}
         return %y)",
                                   {{"$D", absl::StrCat(depth)}}));
@@ -510,7 +514,7 @@ TEST_P(Kernels, CurvesAgreeOnOddValues) {
 }
 
 TEST_P(Kernels, Resize) {
-  CheckRandom(200, 1, [&] {
+  CheckRandom(400, 1, [&] {
     const Node* x = Input(AnyType(), {Between(1, 2), Between(1, 9),
                                       Between(1, 9), Between(1, 19)});
     const auto pair = [&](int64_t low, int64_t high) {
@@ -519,7 +523,7 @@ TEST_P(Kernels, Resize) {
     const int64_t largest = OneOf({4, 20, 360});
     return NodeSpec{"resize",
                     {x},
-                    {{"mode", "linear"},
+                    {{"mode", OneOf({"linear", "nearest"})},
                      {"size", pair(1, 20)},
                      {"steps", pair(1, largest)},
                      {"offsets", pair(-3, 3)},

@@ -14,6 +14,12 @@ int64_t StagedSize(Packing packing) {
 
 }  // namespace
 
+int64_t ZeroPointOfQuads(const Node& node, const Simd& simd) {
+  const int64_t own = node.Int("input_zero_point");
+  if (ElementOf(node.operand(0).scalar()) == simd.quad_element) return own;
+  return own + (simd.quad_element == Element::kUint8 ? 128 : -128);
+}
+
 Band::Band(const ConvGeometry& geometry, ScalarType type, int64_t zero_point,
            Packing packing, const Simd& simd)
     : rows_(geometry.window.rows),

@@ -94,6 +94,9 @@ class Band {
   Tensor padding_row_;
 };
 
+// That of a layer's input, once its bytes are staged as `quad_element`.
+int64_t ZeroPointOfQuads(const Node& node, const Simd& simd);
+
 }  // namespace qmill
 
 #endif  // QMILL_KERNELS_BAND_H_

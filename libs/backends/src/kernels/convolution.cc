@@ -16,11 +16,9 @@ Tensor BiasFor(const Node& node, const Filters& filters, const Recast& recast,
                const Simd& simd) {
   if (!IsQuads(recast.packing) && recast.packing != Packing::kTiles)
     return filters.bias;
-  int64_t zero_point = node.Int("input_zero_point");
-  if (IsQuads(recast.packing) &&
-      ElementOf(node.operand(0).scalar()) != simd.quad_element) {
-    zero_point += simd.quad_element == Element::kUint8 ? 128 : -128;
-  }
+  const int64_t zero_point = IsQuads(recast.packing)
+                                 ? ZeroPointOfQuads(node, simd)
+                                 : node.Int("input_zero_point");
   Tensor bias = filters.bias.Clone();
   for (int64_t f = 0; f < bias.size(); ++f) {
     int64_t total = filters.totals[f];
@@ -140,11 +138,8 @@ std::unique_ptr<HostKernel> MakeConvolution(PackedWeights& shared,
   const Recast recast =
       Recast::Of(geometry, x.rank() > 1 ? node.shape().end()[-2] : 1, x.scalar,
                  filters, simd);
-  // A dot product is faster than Winograd's int16.
-  if (!simd.Has(Packing::kQuads) || SlotsPerStep(recast.packing) < 4) {
-    if (auto kernel = MakeWinograd(node, geometry, filters, simd))
-      return kernel;
-  }
+  if (auto kernel = MakeWinograd(node, geometry, filters, recast.packing, simd))
+    return kernel;
   return ConvolutionKernel::Make(node, filters, recast, simd, shared);
 }
 

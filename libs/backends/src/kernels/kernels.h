@@ -57,9 +57,10 @@ std::unique_ptr<HostKernel> MakeRowDense(PackedWeights& shared,
 std::unique_ptr<HostKernel> MakeShuffle(const Node& node, const Simd& simd);
 std::unique_ptr<HostKernel> MakeSoftmax(const Node& node, const Simd& simd);
 std::unique_ptr<HostKernel> MakeTable(const Node& node, const Simd& simd);
+// Also null where the plain method, in the packing `rival`, is faster.
 std::unique_ptr<HostKernel> MakeWinograd(const Node& node,
                                          const ConvGeometry& geometry,
-                                         const Filters& filters,
+                                         const Filters& filters, Packing rival,
                                          const Simd& simd);
 
 constexpr int64_t DivideUp(int64_t n, int64_t d) { return (n + d - 1) / d; }

@@ -67,6 +67,7 @@ constexpr Simd kTable = {
                                     : "neon",
     .lanes = kLanes,
     .quad_element = kQuadElement,
+    .has_pair_product = HWY_TARGET == HWY_AVX3,
     .stage = {StageFloats, StagePairs, StagePairs, StageBytes<true>,
               StageBytes<true>, nullptr, nullptr, StageFloats, StageRowPairs,
               StageRowQuads},

@@ -201,6 +201,7 @@ struct WinogradTiles {
   std::byte* planes;
   int64_t plane_bytes;
   int64_t plane_pixel_bytes;
+  int32_t zero_point;  // The band of 6x6 tiles is staged as for kQuads.
 };
 
 // The products of those planes with a panel, and the 2x2 or 4x4 sums that they
@@ -378,6 +379,8 @@ struct Simd {
   int64_t lanes;
   // The type in which kQuads takes its input.
   Element quad_element;
+  // Whether a step of kPairs is one instruction.
+  bool has_pair_product;
 
   // Indexed by Packing; null if the CPU lacks it. Staging takes `count` rows.
   void (*stage[kPackings])(const Staging&, const std::byte* image,

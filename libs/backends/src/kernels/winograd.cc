@@ -74,10 +74,12 @@ class WinogradKernel : public HostKernel {
                                            : WinogradForm::kInts)),
         packing_(is_float_ ? Packing::kFloats : Packing::kPairs),
         band_(tiles_, node.operand(0).scalar(), node.Int("input_zero_point"),
-              packing_, simd),
+              Side == 4 ? Packing::kQuads : packing_, simd),
+        zero_point_(ZeroPointOfQuads(node, simd)),
         panel_(2 * simd.lanes),
-        segment_{0, static_cast<int32_t>(DivideUp(band_.pixel_bytes(), 4))},
-        plane_pixel_bytes_(RoundUp(band_.pixel_bytes(), 4 * simd.lanes)),
+        segment_{0, static_cast<int32_t>(
+                        DivideUp(geometry.channels, SlotsPerStep(packing_)))},
+        plane_pixel_bytes_(4 * RoundUp(segment_.steps, simd.lanes)),
         output_size_(SizeOf(node.scalar())),
         bias_(RoundUp(geometry.filters, panel_)),
         epilogue_(std::move(epilogue)) {
@@ -197,12 +199,13 @@ class WinogradKernel : public HostKernel {
       for (int64_t t = 0; t < count; ++t) {
         corners[t] = y * band_.row_bytes() + x * band_.pixel_bytes();
         // An output past the edge goes where a later one overwrites it.
+        std::array<int32_t, Side> across;
+        for (int u = 0; u < Side; ++u)
+          across[u] = std::min(x + u, width - 1) * pixel;
         int64_t place = kPixels * (t + 1);
         for (int64_t v = y; v < y + Side; ++v) {
-          for (int64_t u = x; u < x + Side; ++u)
-            targets[--place] = (std::min(v, output_rows - 1) * width +
-                                std::min(u, width - 1)) *
-                               pixel;
+          const int32_t line = std::min(v, output_rows - 1) * width * pixel;
+          for (int u = 0; u < Side; ++u) targets[--place] = line + across[u];
         }
         x += Side;
         if (x < width) continue;
@@ -211,7 +214,7 @@ class WinogradKernel : public HostKernel {
       }
       simd_.to_winograd[form_]({band, corners.data(), count, band_.row_bytes(),
                                 band_.pixel_bytes(), scratch, PlaneBytes(),
-                                plane_pixel_bytes_});
+                                plane_pixel_bytes_, zero_point_});
       for (int64_t p = panels.begin; p < panels.end; ++p) {
         RunPanel(p * panel_, count, targets.data(), scratch, out);
       }
@@ -261,6 +264,7 @@ class WinogradKernel : public HostKernel {
   int form_;
   Packing packing_;
   Band band_;
+  int32_t zero_point_;
   int64_t panel_;
   Segment segment_;
   int64_t plane_pixel_bytes_;
@@ -284,6 +288,13 @@ bool SuitsLargeTiles(const ConvGeometry& geometry, const Filters& filters) {
          geometry.channels >= 16 && products <= 128 * 128;
 }
 
+// Their products are a quarter as many, at half the speed. The transforms eat
+// that gain unless the layer is wide.
+bool BeatsQuads(const ConvGeometry& geometry, const Simd& simd) {
+  return simd.has_pair_product && geometry.channels >= 64 &&
+         geometry.filters >= 32;
+}
+
 template <int Side, typename... Arguments>
 std::unique_ptr<HostKernel> MakeIfItFits(const Arguments&... arguments) {
   auto kernel = std::make_unique<WinogradKernel<Side>>(arguments...);
@@ -294,7 +305,7 @@ std::unique_ptr<HostKernel> MakeIfItFits(const Arguments&... arguments) {
 
 std::unique_ptr<HostKernel> MakeWinograd(const Node& node,
                                          const ConvGeometry& geometry,
-                                         const Filters& filters,
+                                         const Filters& filters, Packing rival,
                                          const Simd& simd) {
   const auto suits = [](const WindowAxis& axis) {
     return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1 &&
@@ -309,13 +320,16 @@ std::unique_ptr<HostKernel> MakeWinograd(const Node& node,
       geometry.channels > 1 << 20 || !is_exact) {
     return nullptr;
   }
+  const bool is_large = SuitsLargeTiles(geometry, filters);
+  if (IsTiles(rival) || (IsQuads(rival) && simd.Has(Packing::kQuads) &&
+                         !(is_large && BeatsQuads(geometry, simd))))
+    return nullptr;
   const int64_t limit = std::min<int64_t>(filters.largest_sum, INT32_MAX);
   std::optional<Epilogue> epilogue =
       MakeEpilogue(node, AllChannels(geometry.filters), {-limit, limit});
   if (!epilogue) return nullptr;
-  return SuitsLargeTiles(geometry, filters)
-             ? MakeIfItFits<4>(node, geometry, filters, *epilogue, simd)
-             : MakeIfItFits<2>(node, geometry, filters, *epilogue, simd);
+  return is_large ? MakeIfItFits<4>(node, geometry, filters, *epilogue, simd)
+                  : MakeIfItFits<2>(node, geometry, filters, *epilogue, simd);
 }
 
 }  // namespace qmill

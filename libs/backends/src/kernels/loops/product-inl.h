@@ -204,7 +204,8 @@ HWY_INLINE void MultiplyRows(const PanelProduct& product, int64_t first_row,
     }
     const int64_t end = at + 4 * segment->steps;
     for (; at + 16 <= end; at += 16, weights += 4 * kStepBytes) {
-      __builtin_prefetch(weights + ahead, 0, 2);
+      QMILL_UNROLL for (int64_t line = 0; line < kStepBytes; line += 64)
+          __builtin_prefetch(weights + ahead + line, 0, 2);
       QMILL_UNROLL for (int i = 0; i < 4; ++i) {
         step(weights + i * kStepBytes, at + 4 * i);
       }

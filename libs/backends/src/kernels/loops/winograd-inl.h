@@ -70,41 +70,52 @@ void FromWinograd(const WinogradProducts& shared) {
   }
 }
 
-void ToLargeWinograd(const WinogradTiles& shared) {
-  const WinogradTiles tiles = shared;
+// Calls put(i, value) for six values, made of six that are `step` apart.
+template <typename T, typename Put>
+HWY_INLINE void ToSixPoints(const T* from, int64_t step, const Put& put) {
   using Vector = hn::Vec<I16>;
-  // Six values, `step` bytes apart.
-  const auto transform =
-      [](const std::byte* from, int64_t step, std::byte* to, int64_t to_step)
-          __attribute__((always_inline)) HWY_ATTR {
-            Vector x[6];
-            QMILL_UNROLL for (int i = 0; i < 6; ++i) x[i] =
-                LoadBytes(I16(), from + i * step);
-            const Vector even = x[4] - x[2];
-            const Vector odd = x[3] - x[1];
-            const Vector near_even = x[4] - hn::ShiftLeft<2>(x[2]);
-            const Vector near_odd = x[3] - hn::ShiftLeft<2>(x[1]);
-            const Vector twice = odd + odd;
-            const Vector y[6] = {hn::ShiftLeft<2>(x[0] - x[2]) + even,
-                                 near_even + near_odd,
-                                 near_even - near_odd,
-                                 even + twice,
-                                 even - twice,
-                                 x[5] - x[3] - (twice + twice)};
-            QMILL_UNROLL for (int i = 0; i < 6; ++i)
-                StoreBytes(y[i], to + i * to_step);
-          };
-  alignas(64) std::byte half_way[36 * kVectorBytes];
+  Vector x[6];
+  QMILL_UNROLL for (int i = 0; i < 6; ++i) x[i] =
+      LoadAs(I16(), from + i * step);
+  const Vector even = x[4] - x[2];
+  const Vector odd = x[3] - x[1];
+  const Vector near_even = x[4] - hn::ShiftLeft<2>(x[2]);
+  const Vector near_odd = x[3] - hn::ShiftLeft<2>(x[1]);
+  const Vector twice = odd + odd;
+  put(0, hn::ShiftLeft<2>(x[0] - x[2]) + even);
+  put(1, near_even + near_odd);
+  put(2, near_even - near_odd);
+  put(3, even + twice);
+  put(4, even - twice);
+  put(5, x[5] - x[3] - (twice + twice));
+}
+
+void ToLargeWinograd(const WinogradTiles& shared) {
+  using Byte =
+      std::conditional_t<kQuadElement == Element::kInt8, int8_t, uint8_t>;
+  constexpr int64_t kWords = 2 * kLanes;
+  const WinogradTiles tiles = shared;
+  // The zero point cancels in all planes but one.
+  const auto excess = hn::Set(I16(), 36 * tiles.zero_point);
+  alignas(64) int16_t half_way[36 * kWords];
   for (int64_t t = 0; t < tiles.count; ++t) {
-    for (int64_t c = 0; c < tiles.pixel_bytes; c += kVectorBytes) {
-      const std::byte* corner = tiles.band + tiles.offsets[t] + c;
-      std::byte* to = tiles.planes + t * tiles.plane_pixel_bytes + c;
-      for (int64_t x = 0; x < 6; ++x)
-        transform(corner + x * tiles.pixel_bytes, tiles.row_bytes,
-                  half_way + x * kVectorBytes, 6 * kVectorBytes);
-      for (int64_t y = 0; y < 6; ++y)
-        transform(half_way + 6 * y * kVectorBytes, kVectorBytes,
-                  to + 6 * y * tiles.plane_bytes, tiles.plane_bytes);
+    for (int64_t c = 0; c < tiles.pixel_bytes; c += kWords) {
+      const auto* corner =
+          reinterpret_cast<const Byte*>(tiles.band) + tiles.offsets[t] + c;
+      std::byte* to = tiles.planes + t * tiles.plane_pixel_bytes + 2 * c;
+      for (int x = 0; x < 6; ++x) {
+        ToSixPoints(corner + x * tiles.pixel_bytes, tiles.row_bytes,
+                    [&](int y, auto value) HWY_ATTR {
+                      hn::Store(value, I16(), half_way + (6 * y + x) * kWords);
+                    });
+      }
+      for (int y = 0; y < 6; ++y) {
+        ToSixPoints(half_way + 6 * y * kWords, kWords,
+                    [&](int x, auto value) HWY_ATTR {
+                      StoreBytes(x == 1 && y == 1 ? value - excess : value,
+                                 to + (6 * y + x) * tiles.plane_bytes);
+                    });
+      }
     }
   }
 }
