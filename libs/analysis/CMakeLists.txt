@@ -6,3 +6,7 @@ qmill_add_library(analysis VERSION 0.1.0
     internal/stream.cc
   USES ir
   NEEDS threads)
+
+# These options vectorize its loops, and change no result.
+set_source_files_properties(src/internal/histogram.cc PROPERTIES
+  COMPILE_OPTIONS "-O3;-fno-trapping-math" SKIP_PRECOMPILE_HEADERS ON)

@@ -6,6 +6,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "internal/wide_vectors.h"
+
 namespace qmill {
 namespace {
 
@@ -13,10 +15,40 @@ namespace {
 constexpr int kBinBits = 11;
 constexpr size_t kMostLoose = 1024;
 
-int64_t BinOf(float value, double per_unit) {
-  const double position = value * per_unit;
-  const auto toward_zero = static_cast<int64_t>(position);
-  return toward_zero - (position < toward_zero ? 1 : 0);
+constexpr int32_t kAllButSign = 0x7FFFFFFF;
+constexpr int32_t kLargestFinite = 0x7F7FFFFF;
+
+int32_t BinOf(float value, double per_unit) {
+  return static_cast<int32_t>(std::floor(value * per_unit));
+}
+
+QMILL_WIDE_VECTORS void FindBins(absl::Span<const float> values,
+                                 double per_unit, int32_t* bins) {
+  for (const float value : values) *bins++ = BinOf(value, per_unit);
+}
+
+// Turns the bits of floats into integers of the same order, and back. Unlike
+// floats, compilers find the least of those in vectors.
+int32_t Ordered(int32_t bits) { return bits ^ (bits >> 31 & kAllButSign); }
+
+// Moves the bounds out to the finite values, and tells whether all are that.
+QMILL_WIDE_VECTORS bool WidenToFinite(absl::Span<const float> values,
+                                      float& least, float& most) {
+  int32_t min = Ordered(std::bit_cast<int32_t>(least));
+  int32_t max = Ordered(std::bit_cast<int32_t>(most));
+  int32_t all_finite = -1;
+  for (const float value : values) {
+    const auto bits = std::bit_cast<int32_t>(value);
+    const int32_t is_finite = (bits & kAllButSign) <= kLargestFinite ? -1 : 0;
+    const int32_t order = Ordered(bits) & is_finite;
+    min = std::min(min, order | (INT32_MAX & ~is_finite));
+    max = std::max(max, order | (INT32_MIN & ~is_finite));
+    all_finite &= is_finite;
+  }
+  // Adding 0 makes -0 and +0 the same, whichever came first.
+  least = std::bit_cast<float>(Ordered(min)) + 0.0F;
+  most = std::bit_cast<float>(Ordered(max)) + 0.0F;
+  return all_finite != 0;
 }
 
 double Sum(absl::Span<const double> counts) {
@@ -105,40 +137,25 @@ void Histogram::Count(absl::Span<const float> values, int64_t weight) {
   const double per_unit = std::ldexp(1.0, -exponent_);
   int64_t* const bins = bins_.data();
   const int64_t origin = -first_;
-  int64_t zeros = 0;
   // Packing the nonzero values first spares a branch that cannot be predicted.
   std::array<float, 256> kept;
+  std::array<int32_t, kept.size()> places;
   for (size_t first = 0; first < values.size(); first += kept.size()) {
     size_t count = 0;
     for (const float value : values.subspan(first, kept.size())) {
       kept[count] = value;
-      const uint32_t size = std::bit_cast<uint32_t>(value) & 0x7FFFFFFF;
-      count += size - 1 < 0x7F7FFFFF ? 1 : 0;
-      zeros += size == 0 ? 1 : 0;
+      const uint32_t size = std::bit_cast<uint32_t>(value) & kAllButSign;
+      count += size - 1 < kLargestFinite ? 1 : 0;
     }
-    for (size_t i = 0; i < count; ++i) {
-      bins[origin + BinOf(kept[i], per_unit)] += weight;
-    }
+    FindBins({kept.data(), count}, per_unit, places.data());
+    for (size_t i = 0; i < count; ++i) bins[origin + places[i]] += weight;
   }
-  zeros_ += zeros * weight;
+  // Counted in the loop above, they would bring that branch back.
+  zeros_ += weight * std::ranges::count(values, 0.0F);
 }
 
 void Histogram::Add(absl::Span<const float> values, int64_t weight) {
-  float min = min_;
-  float max = max_;
-  bool all_finite = true;
-  for (const float value : values) {
-    if (std::isfinite(value)) [[likely]] {
-      min = std::min(min, value);
-      max = std::max(max, value);
-    } else {
-      all_finite = false;
-    }
-  }
-  // Adding 0 makes -0 and +0 the same, whichever came first.
-  min_ = min + 0.0F;
-  max_ = max + 0.0F;
-  all_finite_ &= all_finite;
+  all_finite_ &= WidenToFinite(values, min_, max_);
   if (weight == 1 && loose_.size() + values.size() <= kMostLoose) {
     loose_.insert(loose_.end(), values.begin(), values.end());
     return;

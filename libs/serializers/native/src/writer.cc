@@ -43,7 +43,7 @@ class Writer {
  public:
   explicit Writer(QmFile& file) : file_(file) {}
 
-  flatbuffers::FlatBufferBuilder& Write(absl::Span<const Graph> graphs) {
+  flatbuffers::DetachedBuffer Write(absl::Span<const Graph> graphs) {
     std::vector<uint32_t> entries;
     for (const Graph& graph : graphs) entries.push_back(AddGraph(graph));
     std::vector<Offset<qm::Provider>> providers;
@@ -56,7 +56,7 @@ class Writer {
     out_.Align(8);
     out_.Finish(
         qm::CreateModelDirect(out_, &graphs_, &blobs_, &providers, &entries));
-    return out_;
+    return out_.Release();
   }
 
  private:
@@ -232,24 +232,28 @@ class Writer {
   std::set<std::string> owners_;
 };
 
+flatbuffers::DetachedBuffer InEnvelope(
+    const flatbuffers::DetachedBuffer& model) {
+  flatbuffers::FlatBufferBuilder file(model.size() + 64);
+  file.ForceVectorAlignment(model.size(), 1, 8);
+  const auto bytes = file.CreateVector(model.data(), model.size());
+  qm::FinishFileBuffer(
+      file, qm::CreateFile(file, kQmFormatVersion,
+                           crc32_z(0, model.data(), model.size()), bytes));
+  return file.Release();
+}
+
 }  // namespace
 
 absl::StatusOr<QmFile> QmFile::Of(absl::Span<const Graph> entries) {
   QMILL_REQUIRE(!entries.empty(), "the model has no graph");
   return Guarded([&]() -> absl::StatusOr<QmFile> {
     QmFile made;
-    Writer writer(made);
-    const flatbuffers::FlatBufferBuilder& model = writer.Write(entries);
-    const uint8_t* data = model.GetBufferPointer();
-    flatbuffers::FlatBufferBuilder file(model.GetSize() + 64);
-    file.ForceVectorAlignment(model.GetSize(), 1, 8);
-    const auto bytes = file.CreateVector(data, model.GetSize());
-    qm::FinishFileBuffer(
-        file, qm::CreateFile(file, kQmFormatVersion,
-                             crc32_z(0, data, model.GetSize()), bytes));
-    made.head.assign(reinterpret_cast<const char*>(file.GetBufferPointer()),
-                     file.GetSize());
-    made.head.resize(Padded(std::ssize(made.head)));
+    // In steps, each of which frees what the one before it took.
+    flatbuffers::DetachedBuffer head = Writer(made).Write(entries);
+    head = InEnvelope(head);
+    made.head.resize(Padded(head.size()));
+    std::copy_n(head.data(), head.size(), made.head.begin());
     made.size += std::ssize(made.head) + kTensorSlack;
     return made;
   });

@@ -10,6 +10,7 @@
 #include "internal/packing.h"
 #include "internal/parallel.h"
 #include "internal/stream.h"
+#include "internal/wide_vectors.h"
 
 namespace qmill {
 namespace {
@@ -18,9 +19,12 @@ constexpr char kShardTask[] = "calibrate";
 
 // Adds `Rows` rows of `width` values to a running figure for each column.
 template <int Rows>
-void AddRows(const float* __restrict x, size_t width, size_t columns,
-             float* __restrict min, float* __restrict max,
-             float* __restrict sum, float* __restrict squares) {
+[[gnu::always_inline]] inline void AddRows(const float* __restrict x,
+                                           size_t width, size_t columns,
+                                           float* __restrict min,
+                                           float* __restrict max,
+                                           float* __restrict sum,
+                                           float* __restrict squares) {
   for (size_t c = 0; c < columns; ++c) {
     float least = min[c];
     float most = max[c];
@@ -41,6 +45,19 @@ void AddRows(const float* __restrict x, size_t width, size_t columns,
   }
 }
 
+QMILL_WIDE_VECTORS void AddAllRows(absl::Span<const float> values, size_t width,
+                                   float* min, float* max, float* sum,
+                                   float* squares) {
+  size_t done = 0;
+  for (; done + 8 * width <= values.size(); done += 8 * width) {
+    AddRows<8>(&values[done], width, width, min, max, sum, squares);
+  }
+  for (; done < values.size(); done += width) {
+    AddRows<1>(&values[done], width, std::min(width, values.size() - done), min,
+               max, sum, squares);
+  }
+}
+
 // Measures one tensor after another, on one thread.
 class Meter {
  public:
@@ -55,14 +72,7 @@ class Meter {
     float* const squares = sum + width;
     std::fill_n(min, width, FLT_MAX);
     std::fill_n(max, width, -FLT_MAX);
-    size_t done = 0;
-    for (; done + 8 * width <= values.size(); done += 8 * width) {
-      AddRows<8>(&values[done], width, width, min, max, sum, squares);
-    }
-    for (; done < values.size(); done += width) {
-      AddRows<1>(&values[done], width, std::min(width, values.size() - done),
-                 min, max, sum, squares);
-    }
+    AddAllRows(values, width, min, max, sum, squares);
     sums.min.assign(min, min + channels);
     sums.max.assign(max, max + channels);
     sums.sum.assign(sum, sum + channels);
