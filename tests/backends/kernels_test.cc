@@ -48,33 +48,41 @@ TEST_P(Kernels, Convolution3x3IsExactAtTheLargestSums) {
 }
 
 TEST_P(Kernels, Convolution3x3InLargeTiles) {
-  CheckRandom(16, 1, [&] {
-    // With a dot product, only wide layers take them.
-    const bool is_wide = Between(0, 2) == 0;
-    const int64_t depth = is_wide ? Between(64, 70) : Between(16, 40);
+  const auto layer = [&](int64_t depth, ScalarType type,
+                         int64_t least_filters) {
     const Node* x =
-        Input(is_wide ? OneOf({kInt8, kUint8}) : AnyType(),
-              {Between(1, 2), Between(18, 23), Between(18, 31), depth});
+        Input(type, {Between(1, 2), Between(18, 23), Between(18, 31), depth});
     NodeSpec spec =
-        Accumulator("conv2d", x, {Between(is_wide ? 32 : 1, 35), 3, 3, depth});
+        Accumulator("conv2d", x, {Between(least_filters, 35), 3, 3, depth});
     spec.attributes["pads"] =
         Ints{Between(0, 2), Between(0, 2), Between(0, 2), Between(0, 2)};
     return spec;
+  };
+  CheckRandom(12, 1, [&] {
+    const int64_t depth = Between(16, 40);
+    return layer(depth, AnyType(), 1);
+  });
+  // With a dot product, only wide layers take them.
+  CheckRandom(6, 1, [&] {
+    const int64_t depth = Between(64, 70);
+    return layer(depth, OneOf({kInt8, kUint8}), 32);
   });
 }
 
 // Their sums are 64 times these, which leaves 32 bits above 114 channels.
 TEST_P(Kernels, LargeTilesAreExactAtTheLargestSums) {
   for (const int depth : {114, 115}) {
-    const Graph graph =
-        Parse(absl::StrReplaceAll(R"(
+    for (const auto& [filters, bias] : {std::pair("2", "0, 7"), {"32", "7"}}) {
+      const Graph graph = Parse(absl::StrReplaceAll(
+          R"(
         %x = constant() {value = int8[1, 18, 18, $D] [127]}
-        %w = constant() {value = int8[32, 3, 3, $D] [-128]}
-        %b = constant() {value = int32[32] [7]}
+        %w = constant() {value = int8[$F, 3, 3, $D] [-128]}
+        %b = constant() {value = int32[$F] [$B]}
         %y = conv2d(%x, %w, %b) {input_zero_point = -128}
         return %y)",
-                                  {{"$D", absl::StrCat(depth)}}));
-    EXPECT_EQ(Tuned(graph, {}, GetParam())[0], Reference(graph, {})[0]);
+          {{"$D", absl::StrCat(depth)}, {"$F", filters}, {"$B", bias}}));
+      EXPECT_EQ(Tuned(graph, {}, GetParam())[0], Reference(graph, {})[0]);
+    }
   }
 }
 
@@ -514,21 +522,23 @@ TEST_P(Kernels, CurvesAgreeOnOddValues) {
 }
 
 TEST_P(Kernels, Resize) {
-  CheckRandom(400, 1, [&] {
-    const Node* x = Input(AnyType(), {Between(1, 2), Between(1, 9),
-                                      Between(1, 9), Between(1, 19)});
-    const auto pair = [&](int64_t low, int64_t high) {
-      return Ints{Between(low, high), Between(low, high)};
-    };
-    const int64_t largest = OneOf({4, 20, 360});
-    return NodeSpec{"resize",
-                    {x},
-                    {{"mode", OneOf({"linear", "nearest"})},
-                     {"size", pair(1, 20)},
-                     {"steps", pair(1, largest)},
-                     {"offsets", pair(-3, 3)},
-                     {"denominators", pair(1, largest)}}};
-  });
+  for (const char* mode : {"linear", "nearest"}) {
+    CheckRandom(200, 1, [&] {
+      const Node* x = Input(AnyType(), {Between(1, 2), Between(1, 9),
+                                        Between(1, 9), Between(1, 19)});
+      const auto pair = [&](int64_t low, int64_t high) {
+        return Ints{Between(low, high), Between(low, high)};
+      };
+      const int64_t largest = OneOf({4, 20, 360});
+      return NodeSpec{"resize",
+                      {x},
+                      {{"mode", mode},
+                       {"size", pair(1, 20)},
+                       {"steps", pair(1, largest)},
+                       {"offsets", pair(-3, 3)},
+                       {"denominators", pair(1, largest)}}};
+    });
+  }
 }
 
 TEST_P(Kernels, TransposesSlicesAndConcats) {

@@ -156,10 +156,12 @@ class LinearKernel : public HostKernel {
 }  // namespace
 
 std::unique_ptr<HostKernel> MakeResize(const Node& node, const Simd& simd) {
-  if (node.operand(0).tensor().bytes() > INT32_MAX) return nullptr;
-  if (node.String("mode") == "nearest")
+  const TensorType& x = node.operand(0).tensor();
+  if (node.String("mode") == "nearest") {
+    if (x.bytes() > INT32_MAX) return nullptr;
     return std::make_unique<NearestKernel>(node, simd);
-  if (!ElementOf(node.scalar())) return nullptr;
+  }
+  if (!ElementOf(x.scalar) || x.elements() > INT32_MAX) return nullptr;
   if (IsFloat(node.scalar())) {
     return std::make_unique<LinearKernel>(node, 0, /*is_wide=*/false, simd);
   }

@@ -288,10 +288,13 @@ bool SuitsLargeTiles(const ConvGeometry& geometry, const Filters& filters) {
          geometry.channels >= 16 && products <= 128 * 128;
 }
 
-// Their products are a quarter as many, at half the speed. The transforms eat
-// that gain unless the layer is wide.
-bool BeatsQuads(const ConvGeometry& geometry, const Simd& simd) {
-  return simd.has_pair_product && geometry.channels >= 64 &&
+bool Beats(Packing rival, bool is_large, const ConvGeometry& geometry,
+           const Simd& simd) {
+  if (IsTiles(rival)) return false;
+  if (!IsQuads(rival) || !simd.Has(Packing::kQuads)) return true;
+  // Large tiles make a quarter of a dot product's products, at half its speed.
+  // The transforms eat that gain unless the layer is wide.
+  return is_large && simd.has_pair_product && geometry.channels >= 64 &&
          geometry.filters >= 32;
 }
 
@@ -321,9 +324,7 @@ std::unique_ptr<HostKernel> MakeWinograd(const Node& node,
     return nullptr;
   }
   const bool is_large = SuitsLargeTiles(geometry, filters);
-  if (IsTiles(rival) || (IsQuads(rival) && simd.Has(Packing::kQuads) &&
-                         !(is_large && BeatsQuads(geometry, simd))))
-    return nullptr;
+  if (!Beats(rival, is_large, geometry, simd)) return nullptr;
   const int64_t limit = std::min<int64_t>(filters.largest_sum, INT32_MAX);
   std::optional<Epilogue> epilogue =
       MakeEpilogue(node, AllChannels(geometry.filters), {-limit, limit});
