@@ -33,9 +33,10 @@ qmill_add_test(transforms SOURCES
   transforms/hoist_test.cc transforms/patterns_test.cc
   transforms/quantize_test.cc transforms/simplify_test.cc)
 qmill_use_internals(transforms_test analysis)
-qmill_add_test(backends SOURCES
+include(backends/kernel_tests.cmake)
+qmill_add_test(backends SOURCES ${kernel_tests}
   backends/decoder_kernels_test.cc backends/device_test.cc backends/facets_test.cc
-  backends/fit_test.cc backends/kernels_test.cc backends/partition_test.cc backends/session_test.cc)
+  backends/fit_test.cc backends/partition_test.cc backends/session_test.cc)
 qmill_use_internals(backends_test backends)
 foreach(dependency highway threads)
   qmill_find_dependency(${dependency} REQUIRED)

@@ -42,6 +42,12 @@ inline Tensor RunKernel(const HostKernel& kernel, const Node& node,
   return result;
 }
 
+inline std::vector<std::string> VectorIsas() {
+  std::vector<std::string> isas = AvailableIsas();
+  isas.pop_back();
+  return isas;
+}
+
 class Kernels : public testing::TestWithParam<std::string> {
  protected:
   virtual std::unique_ptr<HostKernel> KernelFor(const Node& node) {

@@ -1,6 +1,7 @@
 find_package(GTest REQUIRED)
 
-add_executable(kernels_test registry.cc ../backends/kernels_test.cc ../support/graphs.cc)
+include(../backends/kernel_tests.cmake)
+add_executable(kernels_test registry.cc ${kernel_tests} ../support/graphs.cc)
 qmill_set_options(kernels_test)
 target_include_directories(kernels_test PRIVATE
   .. ${PROJECT_SOURCE_DIR}/libs/backends/src ${PROJECT_SOURCE_DIR}/libs/driver/include)
